@@ -1,0 +1,124 @@
+"""Every error that Onceward raises, with the code and status that it has over HTTP."""
+
+
+class OncewardError(Exception):
+    """The message names the cause and what to do next."""
+
+    code = "internal_error"
+    status = 500
+    #: Whether sending the same request again may succeed.
+    retryable = False
+
+
+class ConfigurationError(OncewardError):
+    """A URL, option or store that Onceward cannot work with."""
+
+    code = "misconfigured"
+
+
+class StoreUnavailable(OncewardError):
+    """The store did not answer in time. Retry with the same key or id."""
+
+    code = "store_unavailable"
+    status = 503
+    retryable = True
+
+
+class Overloaded(StoreUnavailable):
+    """Too much work is queued, so this was refused before it began."""
+
+    code = "overloaded"
+
+
+class InvalidInput(OncewardError, ValueError):
+    """The input was refused whole. Nothing ran and nothing was stored."""
+
+    code = "invalid_request"
+    status = 400
+
+
+class TooLarge(InvalidInput):
+    code = "too_large"
+    status = 413
+
+
+class UnsupportedEncoding(InvalidInput):
+    code = "unsupported_encoding"
+    status = 415
+
+
+class UploadStalled(InvalidInput):
+    code = "upload_stalled"
+    status = 408
+    retryable = True
+
+
+class Unauthorized(OncewardError):
+    code = "unauthorized"
+    status = 401
+
+
+class NotFound(OncewardError, LookupError):
+    code = "not_found"
+    status = 404
+
+
+class Conflict(OncewardError):
+    """The request clashes with something already recorded."""
+
+    code = "conflict"
+    status = 409
+
+
+class KeyReused(Conflict):
+    """The key was first used for a different request."""
+
+    code = "idempotency_key_reused"
+
+
+class KeyForeign(Conflict):
+    """The key was first used with other credentials."""
+
+    code = "idempotency_key_foreign"
+
+
+class InProgress(Conflict):
+    """The first attempt is still running."""
+
+    code = "request_in_progress"
+    retryable = True
+
+
+class OutcomeUnknown(Conflict):
+    """The first attempt died midway. Its effect may or may not have happened."""
+
+    code = "outcome_unknown"
+
+
+class ResultNotStored(Conflict):
+    """The work is done, but its result was not kept and cannot be replayed."""
+
+    code = "result_not_stored"
+
+
+class PreviousAttemptFailed(OncewardError):
+    """The first attempt raised an exception, and this is its replay."""
+
+    code = "previous_attempt_failed"
+
+
+class Taken(Conflict):
+    """A name that must be unique belongs to the record `conflicting_id`."""
+
+    def __init__(self, message: str, conflicting_id: str = "", conflicting_value: str = "") -> None:
+        super().__init__(message)
+        self.conflicting_id = conflicting_id
+        self.conflicting_value = conflicting_value
+
+
+class AliasTaken(Taken):
+    code = "ingest_alias_conflict"
+
+
+class UniquenessKeyUsed(Taken):
+    code = "uniqueness_key_used"

@@ -1,0 +1,135 @@
+"""Digests of values: equal values agree in every process, and different values differ."""
+
+import dataclasses
+import re
+from collections.abc import Mapping, Set
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
+from enum import Enum
+from hashlib import blake2b
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+import msgspec
+
+from onceward.errors import InvalidInput
+from onceward.jsontext import MAX_DEPTH, check_depth
+
+_EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+#: Whole numbers take an exponent from this many digits on, so that 1e999999 stays short.
+_PLAIN_DIGITS = 40
+_PLAIN_LIMIT = 10**_PLAIN_DIGITS
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_STRING_OR_LONG_INTEGER = re.compile(rb'"(?:[^"\\]++|\\.)*+"|(?<![\d.eE+])(\d{41,}+)(?![.eE])')
+
+_pack = msgspec.msgpack.Encoder().encode
+_canonical = msgspec.json.Encoder(decimal_format="number", order="deterministic").encode
+
+
+def digest(*parts: object) -> bytes:
+    """16 bytes that stand for these strings, bytes and lists, with their boundaries kept."""
+    return blake2b(_pack(parts), digest_size=16).digest()
+
+
+def _canonical_number(written: str | int | Decimal) -> int | Decimal:
+    number = Decimal(written).normalize(_EXACT)
+    if number.adjusted() < _PLAIN_DIGITS and number == number.to_integral_value():
+        return int(number)
+    return number
+
+
+_decode = msgspec.json.Decoder(float_hook=_canonical_number).decode
+
+
+def canonical_json(text: bytes) -> bytes:
+    """One spelling for each JSON value. Raises `ValueError` if the text is not JSON."""
+    check_depth(text)
+    if b"0" * (_PLAIN_DIGITS + 1) in text.translate(_DIGITS_TO_ZERO):
+        # An exponent sends a long integer through the same hook as its other spellings.
+        text = _STRING_OR_LONG_INTEGER.sub(lambda m: m[0] + b"e0" if m[1] else m[0], text)
+    try:
+        return _canonical(_decode(text))
+    except ArithmeticError:
+        raise InvalidInput("The JSON holds a number with too large an exponent.") from None
+
+
+def canonical_value(value: object) -> bytes:
+    """One spelling for each Python value. Raises `InvalidInput` if it has no stable form."""
+    try:
+        return _canonical(_plain(value, 0))
+    except UnicodeEncodeError:
+        raise InvalidInput("A string holds a lone surrogate, so it is not valid text.") from None
+
+
+def derive_key(*parts: object) -> str:
+    """A key that is the same for equal parts, in every process and release."""
+    if not parts:
+        raise InvalidInput("derive_key() needs at least one part, such as a record's id.")
+    return digest(canonical_value(parts)).hex()
+
+
+def _plain(value: Any, depth: int) -> object:
+    """Reduce to JSON. Every array opens with a tag, so that no two types can be confused."""
+    kind = type(value)
+    if kind is str or kind is bool or value is None or (kind is int and abs(value) < _PLAIN_LIMIT):
+        return value
+    if depth > MAX_DEPTH:
+        raise InvalidInput(f"The value is nested past {MAX_DEPTH} levels, or holds itself.")
+    depth += 1
+    if kind is dict or isinstance(value, Mapping):
+        if all(type(name) is str for name in value):
+            return {name: _plain(item, depth) for name, item in value.items()}
+        return _unordered("map", value.items(), depth)
+    if isinstance(value, list | tuple):
+        return ["list", *[_plain(item, depth) for item in value]]
+    if isinstance(value, Enum):
+        return _plain(value.value, depth)
+    if isinstance(value, int | float | Decimal):
+        number = Decimal(float.__repr__(value) if isinstance(value, float) else value)
+        return _canonical_number(number) if number.is_finite() else ["number", str(number)]
+    if isinstance(value, Set):
+        return _unordered("set", value, depth)
+    if (fields := _fields(value)) is not None:
+        return _plain(fields, depth)
+    return _scalar(value)
+
+
+def _unordered(tag: str, items: Any, depth: int) -> list[str]:
+    return [tag, *sorted(_canonical(_plain(item, depth)).decode() for item in items)]
+
+
+def _fields(value: Any) -> dict[str, object] | None:
+    """The fields of a record. Its class is left out, so that it may be moved or renamed."""
+    if isinstance(value, type):
+        return None
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, msgspec.Struct):
+        fields = msgspec.structs.asdict(value)
+        tag = value.__struct_config__.tag
+        return fields if tag is None else {**fields, "": tag}
+    if hasattr(value, "__attrs_attrs__"):
+        return {field.name: getattr(value, field.name) for field in value.__attrs_attrs__}
+    if hasattr(value, "__pydantic_fields_set__"):
+        return dict(iter(value))
+    return None
+
+
+def _scalar(value: object) -> object:
+    match value:
+        case str():
+            return str.__str__(value)
+        case bytes() | bytearray() | memoryview():
+            return ["bytes", value.hex()]
+        case UUID():
+            return ["uuid", value.hex]
+        case datetime() if value.utcoffset() is not None:
+            return ["time", value.astimezone(UTC).isoformat()]
+        case date() | time():
+            return ["time", value.isoformat()]
+        case timedelta():
+            return ["duration", value // timedelta(microseconds=1)]
+        case PurePath():
+            return ["path", value.as_posix()]
+    raise InvalidInput(f"A value of type {type(value).__qualname__} has no stable form.")
