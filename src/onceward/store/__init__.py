@@ -1,0 +1,1 @@
+"""The store contract, group commit, and the backends that implement them."""

@@ -1,0 +1,94 @@
+"""What a backend offers: transactions over one table of atomic operations per mechanism.
+
+Times are milliseconds since 1970 on the store's clock. Driver errors are translated inside the
+backend, so that nothing above it knows a driver.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Protocol, TypeVar
+
+from onceward.errors import StoreUnavailable
+
+if TYPE_CHECKING:
+    from onceward.store.tables.activity import ActivityTable
+    from onceward.store.tables.consumers import ConsumerTable
+    from onceward.store.tables.customers import CustomerTable
+    from onceward.store.tables.dead_letters import DeadLetterTable
+    from onceward.store.tables.events import EventTable
+    from onceward.store.tables.jobs import JobTable
+    from onceward.store.tables.keys import KeyTable
+    from onceward.store.tables.resources import ResourceTable
+    from onceward.store.tables.tokens import TokenTable
+
+R = TypeVar("R")
+
+
+class Mode(Enum):
+    """What a piece of work needs from the store."""
+
+    #: It only reads.
+    READ = auto()
+    #: Each call in it is atomic by itself and safe to resend, so BEGIN and COMMIT may be saved.
+    STATEMENTS = auto()
+    #: It needs one transaction, and takes its locks in a fixed order.
+    GROUP = auto()
+    #: It needs one transaction, and may wait for locks in any order.
+    ALONE = auto()
+
+
+class Transient(StoreUnavailable):
+    """A deadlock or a stale connection. The work is safe to run again at once."""
+
+
+class Transaction(Protocol):
+    @property
+    def keys(self) -> KeyTable: ...
+    @property
+    def events(self) -> EventTable: ...
+    @property
+    def customers(self) -> CustomerTable: ...
+    @property
+    def resources(self) -> ResourceTable: ...
+    @property
+    def tokens(self) -> TokenTable: ...
+    @property
+    def activity(self) -> ActivityTable: ...
+    @property
+    def dead_letters(self) -> DeadLetterTable: ...
+    @property
+    def consumers(self) -> ConsumerTable: ...
+    @property
+    def jobs(self) -> JobTable: ...
+
+    @property
+    def now(self) -> int:
+        """The store's time. It stands still within a transaction."""
+
+    def set_clock(self, offset_ms: int, frozen_at: int | None) -> None:
+        """Make the store's time the real time plus an offset, or hold it at one moment."""
+
+    def clock_setting(self) -> tuple[int, int | None]: ...
+
+    def schema_version(self) -> int: ...
+
+    def savepoint(self) -> AbstractContextManager[None]:
+        """Undo the block's writes if it raises."""
+
+
+class Backend(Protocol):
+    #: Where the store is, without a password.
+    location: str
+    #: Whether writers take turns, so that all of them might as well share a commit.
+    single_writer: bool
+    #: Whether keys are all that it can hold.
+    keys_only: bool
+
+    def run(self, mode: Mode, work: Callable[[Transaction], R]) -> R:
+        """Run the work and make it durable, or raise within a bounded time."""
+
+    def close(self) -> None:
+        """Drop idle connections. The next call opens new ones."""

@@ -1,0 +1,1 @@
+"""PostgreSQL, for many machines. It keeps no session state, so a pooler may stand between."""

@@ -1,0 +1,65 @@
+"""Customers on PostgreSQL."""
+
+from collections.abc import Collection
+
+from onceward.store.postgres.sql import Sql
+
+
+class PostgresCustomers:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def insert(self, org: str, id: str, document: bytes) -> None:
+        self._sql.change(
+            "INSERT INTO onceward.customers (org, id, document) VALUES ($1, $2, $3)",
+            *(org, id, document),
+        )
+
+    def update(self, org: str, id: str, document: bytes, archived: bool) -> None:
+        self._sql.change(
+            "UPDATE onceward.customers SET document = $3, archived = $4 WHERE org = $1 AND id = $2",
+            *(org, id, document, archived),
+        )
+
+    def get(self, org: str, id: str, *, lock: bool = False) -> bytes | None:
+        select = "SELECT document FROM onceward.customers WHERE org = $1 AND id = $2"
+        document: bytes | None = self._sql.value(select + " FOR UPDATE" * lock, org, id)
+        return document
+
+    def page(
+        self, org: str, archived: bool, ids: Collection[str] | None, after: int, limit: int
+    ) -> list[tuple[int, bytes]]:
+        return self._sql.rows(
+            """SELECT seq, document FROM onceward.customers
+            WHERE org = $1 AND archived = $2 AND ($3::text[] IS NULL OR id = ANY ($3)) AND seq > $4
+            ORDER BY seq LIMIT $5""",
+            *(org, archived, None if ids is None else list(ids), after, limit),
+        )
+
+    def claim_names(self, org: str, id: str, names: Collection[str]) -> int:
+        # Sorted, so that two customers who want the same names cannot deadlock.
+        return self._sql.change(
+            """INSERT INTO onceward.customer_names
+            SELECT $1, name, $2 FROM unnest($3::bytea[]) name ORDER BY name
+            ON CONFLICT DO NOTHING""",
+            *(org, id, _encoded(names)),
+        )
+
+    def release_names(self, org: str, id: str, names: Collection[str]) -> None:
+        self._sql.change(
+            """DELETE FROM onceward.customer_names
+            WHERE org = $1 AND customer_id = $2 AND name = ANY ($3::bytea[])""",
+            *(org, id, _encoded(names)),
+        )
+
+    def owners(self, org: str, names: Collection[str]) -> dict[str, str]:
+        rows = self._sql.rows(
+            """SELECT name, customer_id FROM onceward.customer_names
+            WHERE org = $1 AND name = ANY ($2::bytea[])""",
+            *(org, _encoded(names)),
+        )
+        return {name.decode(): id for name, id in rows}
+
+
+def _encoded(names: Collection[str]) -> list[bytes]:
+    return [name.encode() for name in names]

@@ -1,0 +1,150 @@
+"""Events on PostgreSQL."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from onceward.store.event_ids import hash_ids, ids_in
+from onceward.store.postgres.sql import Sql
+from onceward.store.tables.events import Chunk, Draft
+
+# Sorted, so that two writers with ids in common cannot deadlock. Gives the ids that were known.
+_REMEMBER = """
+WITH offered AS MATERIALIZED (
+    SELECT * FROM unnest($1::text::uuid[], $2::text::bigint[], $3::text::bigint[])
+    AS o (hash, chunk, expires_at)
+), remembered AS (
+    INSERT INTO onceward.event_ids AS e SELECT * FROM offered ORDER BY hash
+    ON CONFLICT (hash) DO UPDATE SET chunk = excluded.chunk, expires_at = excluded.expires_at
+    WHERE e.expires_at <= $4
+    RETURNING hash
+)
+SELECT uuid_send(hash) FROM (SELECT hash FROM offered EXCEPT ALL SELECT hash FROM remembered) known
+"""
+
+_PUBLISH = """
+WITH feed AS (
+    INSERT INTO onceward.feeds AS f VALUES ($1, $2)
+    ON CONFLICT (org) DO UPDATE SET head = f.head + $2 RETURNING head - $2 AS before
+)
+INSERT INTO onceward.chunks
+SELECT id, before + through, $3, sweep_at, $1, events
+FROM feed, unnest($4::text::bigint[], $5::text::bigint[], $6::text::bigint[], $7::bytea[])
+AS c (id, through, sweep_at, events)
+"""
+
+_LOCATE = """
+SELECT uuid_send(hash), chunk FROM onceward.event_ids
+WHERE hash = ANY ($1::text::uuid[]) AND expires_at > $2
+"""
+
+_CHUNK = "last_position, accepted_at, events FROM onceward.chunks"
+
+
+class PostgresEvents:
+    def __init__(self, sql: Sql, now: Callable[[], int]) -> None:
+        self._sql = sql
+        self._now = now
+
+    def append(self, org: str, drafts: Sequence[Draft], expires_at: int) -> set[str]:
+        chunk_ids = self._sql.value(
+            "SELECT array_agg(nextval('onceward.chunk_ids')) FROM generate_series(1, $1::int)",
+            len(drafts),
+        )
+        ids: list[str] = []
+        chunks: list[str] = []
+        expiries: list[str] = []
+        for draft, chunk in zip(drafts, chunk_ids, strict=True):
+            ids += draft.ids
+            chunks += [str(chunk)] * len(draft.ids)
+            if late := draft.late_expiries:
+                expiries += [str(late.get(id, expires_at)) for id in draft.ids]
+            else:
+                expiries += [str(expires_at)] * len(draft.ids)
+        hashes = hash_ids(org, ids)
+        rows = self._sql.rows(
+            _REMEMBER, _uuids(hashes), _array(chunks), _array(expiries), self._now()
+        )
+        id_of = dict(zip(hashes, ids, strict=True)) if rows else {}
+        known = {id_of[hash] for (hash,) in rows}
+
+        total = 0
+        published = []
+        for draft, chunk in zip(drafts, chunk_ids, strict=True):
+            dropped = known.intersection(draft.ids) if known else known
+            if len(dropped) < len(draft.ids):
+                total += len(draft.ids) - len(dropped)
+                sweep_at = max(draft.late_expiries.values(), default=expires_at)
+                published.append((chunk, total, sweep_at, draft.encode_without(dropped)))
+        if published:
+            *numbers, events = zip(*published, strict=True)
+            arrays = [_array(map(str, column)) for column in numbers]
+            self._sql.change(_PUBLISH, org, total, self._now(), *arrays, list(events))
+        return known
+
+    def known(self, org: str, ids: Collection[str]) -> set[str]:
+        return set().union(*self._locate(org, ids).values())
+
+    def chunks_of(self, org: str, ids: Collection[str]) -> list[tuple[Chunk, set[str]]]:
+        located = self._locate(org, ids)
+        rows = self._sql.rows(
+            f"SELECT id, {_CHUNK} WHERE id = ANY ($1::text::bigint[]) ORDER BY last_position",
+            _array(map(str, located)),
+        )
+        return [(Chunk(*columns), located[chunk]) for chunk, *columns in rows]
+
+    def read(self, org: str, after: int, limit: int) -> list[Chunk]:
+        rows = self._sql.rows(
+            f"""SELECT {_CHUNK} WHERE org = $1 AND last_position > $2 AND last_position <= $3 + (
+                SELECT min(last_position) FROM onceward.chunks WHERE org = $1 AND last_position > $2
+            ) ORDER BY last_position""",
+            *(org, after, limit),
+        )
+        return [Chunk(*row) for row in rows]
+
+    def head(self, org: str) -> int:
+        return self._sql.value("SELECT head FROM onceward.feeds WHERE org = $1", org) or 0
+
+    def sweep_ids(self, expired_by: int, max_chunks: int) -> int:
+        due = self._sql.rows(
+            """UPDATE onceward.chunks SET sweep_at = NULL WHERE id = ANY (ARRAY(
+                SELECT id FROM onceward.chunks WHERE sweep_at <= $1
+                ORDER BY sweep_at LIMIT $2 FOR UPDATE SKIP LOCKED
+            )) RETURNING org, events""",
+            *(expired_by, max_chunks),
+        )
+        hashes = [hash for org, events in due for hash in hash_ids(org, ids_in(events))]
+        # A locked id is being reused by a writer, and so is no longer ours to forget. If that
+        # writer rolls back, one expired row stays behind, which every reader ignores.
+        self._sql.change(
+            """DELETE FROM onceward.event_ids WHERE hash = ANY (ARRAY(
+                SELECT hash FROM onceward.event_ids
+                WHERE hash = ANY ($1::text::uuid[]) AND expires_at <= $2 FOR UPDATE SKIP LOCKED
+            ))""",
+            *(_uuids(hashes), expired_by),
+        )
+        return len(due)
+
+    def sweep_events(self, accepted_before: int, max_chunks: int) -> int:
+        return self._sql.change(
+            """DELETE FROM onceward.chunks WHERE id = ANY (ARRAY(
+                SELECT id FROM onceward.chunks WHERE sweep_at IS NULL AND accepted_at < $1
+                LIMIT $2 FOR UPDATE SKIP LOCKED
+            ))""",
+            *(accepted_before, max_chunks),
+        )
+
+    def _locate(self, org: str, ids: Collection[str]) -> dict[int, set[str]]:
+        """The ids that have not expired, by their chunk."""
+        id_of = dict(zip(hash_ids(org, ids), ids, strict=True))
+        located: dict[int, set[str]] = {}
+        for hash, chunk in self._sql.rows(_LOCATE, _uuids(id_of), self._now()):
+            located.setdefault(chunk, set()).add(id_of[hash])
+        return located
+
+
+# Array literals, because the driver converts a list one element at a time.
+def _array(elements: Iterable[str]) -> str:
+    return f"{{{','.join(elements)}}}"
+
+
+def _uuids(hashes: Iterable[bytes]) -> str:
+    return f"{{{b''.join(hashes).hex(',', 16)}}}"

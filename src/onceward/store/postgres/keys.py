@@ -1,0 +1,118 @@
+"""Keys on PostgreSQL. A group travels as one JSON parameter, in one round trip."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+
+import msgspec
+
+from onceward.store.postgres.sql import NOW, Sql
+from onceward.store.tables.keys import Claim, Completion, KeyFilter, KeyRecord, KeyRow, Lease
+
+_LAPSED = f"(expires_at IS NULL AND lease_until <= {NOW})"
+_PRESENT = f"coalesce(expires_at > {NOW}, true)"
+_ROW = f"""
+SELECT id, label, fingerprint, credentials, owner, {_LAPSED}, failed,
+       started_at, finished_at, expires_at
+FROM onceward.keys
+"""
+_IN_STATE = {
+    "running": f"WHERE org = $1 AND expires_at IS NULL AND lease_until > {NOW}",
+    "unknown": f"WHERE org = $1 AND {_LAPSED}",
+    "done": f"WHERE org = $1 AND expires_at > {NOW}",
+    "failed": f"WHERE org = $1 AND expires_at > {NOW} AND failed",
+}
+
+_RENEW = """
+UPDATE onceward.keys k SET lease_until = (SELECT onceward.begin_write()) + l.lease_ms
+FROM json_to_recordset($1::text::json) AS l (id text, owner bigint, lease_ms bigint)
+WHERE k.id = decode(l.id, 'base64') AND k.owner = l.owner AND k.finished_at IS NULL
+"""
+
+_RELEASE = """
+DELETE FROM onceward.keys WHERE id = $1 AND owner = $2 AND (finished_at IS NULL OR $3)
+RETURNING onceward.begin_write()
+"""
+
+# Hops from org to org along the index, since expiries are sorted within each.
+_SWEEP = f"""
+WITH RECURSIVE orgs (name) AS (
+    SELECT min(org) FROM onceward.keys
+    UNION ALL
+    SELECT (SELECT min(org) FROM onceward.keys WHERE org > name) FROM orgs WHERE name IS NOT NULL
+)
+DELETE FROM onceward.keys WHERE id = ANY (ARRAY(
+    SELECT id FROM orgs, LATERAL (
+        SELECT id FROM onceward.keys WHERE org = name AND expires_at <= {NOW}
+        ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED
+    ) due LIMIT $1
+))
+"""
+
+_decode_answers = msgspec.json.Decoder(list[bool | tuple[str, str, int, str | None, bool]]).decode
+_by_id = attrgetter("id")
+
+
+class PostgresKeys:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def claim(self, claims: Sequence[Claim]) -> list[KeyRecord | bool]:
+        answers = self._sql.value("SELECT onceward.claim_keys($1::text::json)::text", _json(claims))
+        return [
+            answer if isinstance(answer, bool) else _record(*answer)
+            for answer in _decode_answers(answers)
+        ]
+
+    def finish(self, completions: Sequence[Completion]) -> list[bool]:
+        # Rows are locked in the order of their ids everywhere, so that groups cannot deadlock.
+        ordered = _json(sorted(completions, key=_by_id))
+        owners = self._sql.value("SELECT onceward.finish_keys($1::text::json)::text", ordered)
+        finished = set(msgspec.json.decode(owners))
+        return [c.owner in finished or self._holds(c.owner, c.id) for c in completions]
+
+    def renew(self, leases: Sequence[Lease]) -> None:
+        self._sql.change(_RENEW, _json(sorted(leases, key=_by_id)))
+
+    def release(self, id: bytes, owner: int, *, even_if_done: bool = False) -> bool:
+        return bool(self._sql.rows(_RELEASE, id, owner, even_if_done))
+
+    def get(self, id: bytes) -> KeyRecord | None:
+        rows = self._sql.rows(
+            f"""SELECT fingerprint, credentials, owner, outcome, {_LAPSED}
+            FROM onceward.keys WHERE id = $1 AND {_PRESENT}""",
+            id,
+        )
+        return KeyRecord(*rows[0]) if rows else None
+
+    def find(self, org: str, id_prefix: bytes, limit: int) -> list[KeyRow]:
+        rows = self._sql.rows(
+            f"{_ROW} WHERE org || '' = $1 AND id BETWEEN $2 AND $3 AND {_PRESENT} LIMIT $4",
+            *(org, id_prefix, id_prefix + b"\xff" * 16, limit),
+        )
+        return [KeyRow(*row) for row in rows]
+
+    def browse(self, org: str, state: KeyFilter, limit: int) -> list[KeyRow]:
+        newest = "expires_at" if state in ("done", "failed") else "started_at"
+        statement = f"{_ROW} {_IN_STATE[state]} ORDER BY {newest} DESC LIMIT $2"
+        return [KeyRow(*row) for row in self._sql.rows(statement, org, limit)]
+
+    def count(self, org: str, state: KeyFilter) -> int:
+        return int(self._sql.value(f"SELECT count(*) FROM onceward.keys {_IN_STATE[state]}", org))
+
+    def sweep(self, limit: int) -> int:
+        return self._sql.change(_SWEEP, limit)
+
+    def _holds(self, owner: int, id: bytes) -> bool:
+        record = self.get(id)
+        return record is not None and record.owner == owner
+
+
+def _json(rows: Sequence[object]) -> str:
+    return msgspec.json.encode(rows).decode()
+
+
+def _record(
+    fingerprint: str, credentials: str, owner: int, outcome: str | None, lapsed: bool
+) -> KeyRecord:
+    stored = None if outcome is None else bytes.fromhex(outcome)
+    return KeyRecord(bytes.fromhex(fingerprint), bytes.fromhex(credentials), owner, stored, lapsed)

@@ -1,0 +1,25 @@
+-- A writer locks its org's row here last, and holds it to the commit. So positions become visible
+-- in order, which those of a sequence would not.
+CREATE TABLE onceward.feeds (org text COLLATE "C" PRIMARY KEY, head bigint NOT NULL);
+
+CREATE SEQUENCE onceward.chunk_ids;
+
+CREATE TABLE onceward.chunks (
+    id bigint PRIMARY KEY,
+    last_position bigint NOT NULL,
+    accepted_at bigint NOT NULL,
+    sweep_at bigint,  -- When the last of its ids expires. NULL once they are swept.
+    org text COLLATE "C" NOT NULL,
+    events bytea NOT NULL,
+    UNIQUE (org, last_position)
+);
+-- The default compression would cost more time than all the rest of the insert.
+ALTER TABLE onceward.chunks ALTER events SET STORAGE EXTERNAL;
+CREATE INDEX chunks_sweep ON onceward.chunks (sweep_at, accepted_at);
+
+-- One unique index decides every race. uuid is the most compact type of 16 bytes.
+CREATE TABLE onceward.event_ids (
+    hash uuid PRIMARY KEY,
+    chunk bigint NOT NULL,
+    expires_at bigint NOT NULL
+);

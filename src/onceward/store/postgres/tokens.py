@@ -1,0 +1,46 @@
+"""Bearer tokens on PostgreSQL."""
+
+from collections.abc import Collection
+
+from msgspec.structs import astuple
+
+from onceward.store.postgres.sql import NOW, Sql
+from onceward.store.tables.tokens import TokenRow
+
+
+class PostgresTokens:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def insert(self, hash: bytes, token: TokenRow) -> bool:
+        return (
+            self._sql.change(
+                "INSERT INTO onceward.tokens VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
+                *(hash, *astuple(token)),
+            )
+            == 1
+        )
+
+    def active(self, hashes: Collection[bytes]) -> dict[bytes, TokenRow]:
+        rows = self._sql.rows(
+            "SELECT * FROM onceward.tokens WHERE revoked_at IS NULL AND hash = ANY ($1::bytea[])",
+            list(hashes),
+        )
+        return {hash: TokenRow(*columns) for hash, *columns in rows}
+
+    def all(self, org: str | None) -> list[TokenRow]:
+        rows = self._sql.rows(
+            "SELECT * FROM onceward.tokens WHERE org = coalesce($1, org) ORDER BY created_at, id",
+            org,
+        )
+        return [TokenRow(*row[1:]) for row in rows]
+
+    def revoke(self, org: str, id: str) -> bool:
+        return (
+            self._sql.change(
+                f"""UPDATE onceward.tokens SET revoked_at = coalesce(revoked_at, {NOW})
+            WHERE org = $1 AND id = $2""",
+                *(org, id),
+            )
+            == 1
+        )

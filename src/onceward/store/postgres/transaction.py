@@ -1,0 +1,95 @@
+"""The tables of one PostgreSQL connection."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Self, TypeVar
+
+from onceward.errors import StoreUnavailable
+from onceward.store.contract import Mode, Transient
+from onceward.store.postgres.activity import PostgresActivity
+from onceward.store.postgres.consumers import PostgresConsumers
+from onceward.store.postgres.customers import PostgresCustomers
+from onceward.store.postgres.dead_letters import PostgresDeadLetters
+from onceward.store.postgres.events import PostgresEvents
+from onceward.store.postgres.jobs import PostgresJobs
+from onceward.store.postgres.keys import PostgresKeys
+from onceward.store.postgres.resources import PostgresResources
+from onceward.store.postgres.sql import NOW, Sql
+from onceward.store.postgres.tokens import PostgresTokens
+
+R = TypeVar("R")
+
+# The timeouts free our locks if this process freezes or is cut off in mid-transaction.
+_BEGIN = """
+BEGIN ISOLATION LEVEL READ COMMITTED;
+SET LOCAL idle_in_transaction_session_timeout = '10s';
+SET LOCAL statement_timeout = '10s';
+SELECT onceward.begin_write()
+"""
+
+
+class PostgresTransaction:
+    def __init__(self, sql: Sql) -> None:
+        self.sql = sql
+        self._now: int | None = None
+        self.keys = PostgresKeys(sql)
+        self.events = PostgresEvents(sql, lambda: self.now)
+        self.customers = PostgresCustomers(sql)
+        self.resources = PostgresResources(sql)
+        self.tokens = PostgresTokens(sql)
+        self.activity = PostgresActivity(sql)
+        self.dead_letters = PostgresDeadLetters(sql)
+        self.consumers = PostgresConsumers(sql)
+        self.jobs = PostgresJobs(sql)
+
+    def run(self, mode: Mode, work: Callable[[Self], R]) -> R:
+        self._now = None
+        if mode is Mode.READ or mode is Mode.STATEMENTS:
+            return work(self)
+        try:
+            self._now = self.sql.script(_BEGIN)
+            result = work(self)
+        except Exception:
+            with suppress(StoreUnavailable):
+                self.sql.script("ROLLBACK")
+            raise
+        try:
+            self.sql.script("COMMIT")
+        except Transient as error:  # It may have committed, so the work must not run again.
+            raise StoreUnavailable(*error.args) from error
+        return result
+
+    @property
+    def now(self) -> int:
+        if self._now is None:
+            self._now = int(self.sql.value(f"SELECT {NOW}"))
+        return self._now
+
+    def set_clock(self, offset_ms: int, frozen_at: int | None) -> None:
+        self.sql.change(
+            "UPDATE onceward.clock SET offset_ms = $1, frozen_at = $2", offset_ms, frozen_at
+        )
+        self._now = None
+
+    def clock_setting(self) -> tuple[int, int | None]:
+        [(offset_ms, frozen_at)] = self.sql.rows("SELECT offset_ms, frozen_at FROM onceward.clock")
+        return offset_ms, frozen_at
+
+    def schema_version(self) -> int:
+        if not self.sql.rows(
+            "SELECT 1 FROM pg_tables WHERE schemaname = 'onceward' AND tablename = 'migrations'"
+        ):
+            return 0
+        return self.sql.value("SELECT max(version) FROM onceward.migrations") or 0
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        self.sql.script("SAVEPOINT onceward")
+        try:
+            yield
+        except StoreUnavailable:
+            raise
+        except Exception:
+            self.sql.script("ROLLBACK TO onceward; RELEASE onceward")
+            raise
+        self.sql.script("RELEASE onceward")

@@ -1,0 +1,1 @@
+"""Redis and Valkey, Cluster included, for keys alone."""

@@ -1,0 +1,147 @@
+"""Connections to an SQLite file, and transactions on them."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+from onceward.errors import ConfigurationError
+from onceward.forking import around_fork
+from onceward.store.contract import Mode, Transaction
+from onceward.store.migrations import pending_migrations
+from onceward.store.sqlite.sql import Locked, Sql, translate
+from onceward.store.sqlite.transaction import SqliteTransaction
+
+R = TypeVar("R")
+
+LOCK_WAIT_SECONDS = 5.0
+#: SQLite's own waiting backs off to 100 ms, which starves a process behind busy ones.
+_LOCK_POLL_SECONDS = 0.005
+_PRAGMAS = (
+    "PRAGMA journal_mode = WAL",
+    "PRAGMA synchronous = FULL",
+    "PRAGMA fullfsync = ON",  # Without it, macOS leaves a commit in the drive's cache.
+    "PRAGMA temp_store = MEMORY",
+    # Rarer checkpoints write a busy page back once for many commits.
+    "PRAGMA wal_autocheckpoint = 8000",
+    "PRAGMA journal_size_limit = 134217728",
+)
+_WRITER_CACHE_KIB = 48_000
+
+
+class SqliteBackend:
+    single_writer = True
+    keys_only = False
+
+    def __init__(self, url: str) -> None:
+        self.path = _path_of(url)
+        self.location = str(self.path)
+        self._writers: list[SqliteTransaction] = []
+        self._readers: list[SqliteTransaction] = []
+        self._reset()
+        around_fork(before=self._pause, in_parent=self._resume, in_child=self._reset)
+
+    def run(self, mode: Mode, work: Callable[[Transaction], R]) -> R:
+        idle = self._readers if mode is Mode.READ else self._writers
+        with self._gate:
+            self._in_use.append(None)
+            tx = idle.pop() if idle else None
+        try:
+            deadline = None
+            while True:
+                try:
+                    tx = tx or self._connect(writer=idle is self._writers)
+                    return tx.run(mode, work)
+                except Locked:
+                    deadline = deadline or time.monotonic() + LOCK_WAIT_SECONDS
+                    if time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.001)
+        finally:
+            if tx is not None:
+                idle.append(tx)
+            self._in_use.pop()
+
+    def close(self) -> None:
+        self._pause()
+        self._resume()
+
+    def _connect(self, *, writer: bool) -> SqliteTransaction:
+        try:
+            # O_EXCL, since closing a descriptor of a file in use would drop SQLite's locks on it.
+            with self._creating, suppress(FileExistsError):
+                os.close(os.open(self.path, os.O_CREAT | os.O_EXCL, 0o600))
+            connection = sqlite3.connect(
+                self.path,
+                timeout=_LOCK_POLL_SECONDS,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=1024,
+            )
+        except OSError as error:
+            raise ConfigurationError(
+                f"Cannot create the store {self.path}: {error.strerror}. Check its folder."
+            ) from None
+        except sqlite3.DatabaseError as error:
+            raise translate(error) from error
+        tx = SqliteTransaction(Sql(connection))
+        try:
+            for pragma in _PRAGMAS:
+                tx.sql.rows(pragma)
+            if writer:
+                tx.sql.rows(f"PRAGMA cache_size = -{_WRITER_CACHE_KIB}")
+            if pending_migrations(__package__, tx.schema_version()):
+                tx.run(Mode.ALONE, _migrate)
+        except BaseException:
+            connection.close()
+            raise
+        return tx
+
+    def _pause(self) -> None:
+        # A child must inherit no open connection. SQLite would believe that it holds the parent's
+        # file locks, and another process could then delete the log from under it.
+        self._gate.acquire()
+        while self._in_use:
+            time.sleep(0.001)
+        for idle in (self._readers, self._writers):
+            while idle:
+                idle.pop().sql.connection.close()
+
+    def _resume(self) -> None:
+        self._gate.release()
+
+    def _reset(self) -> None:
+        self._gate = threading.Lock()
+        self._creating = threading.Lock()
+        self._in_use: list[None] = []  # A counter whose steps are atomic.
+
+
+def _path_of(url: str) -> Path:
+    path = url.removeprefix("sqlite:///")
+    if path.startswith("sqlite:") or "?" in path or path in ("", ":memory:"):
+        raise ConfigurationError(
+            f"{url!r} does not name a file, and keys must outlive the process. "
+            "Use sqlite:///relative.db or sqlite:////absolute/path.db."
+        )
+    if path == url and Path(path).suffix not in (".db", ".sqlite", ".sqlite3"):
+        raise ConfigurationError(
+            "The store must be a URL, such as sqlite:///onceward.db or postgresql://host/database."
+        )
+    return Path(path).expanduser().absolute()
+
+
+def _migrate(tx: SqliteTransaction) -> None:
+    tx.sql.rows("CREATE TABLE IF NOT EXISTS onceward_migrations (version INTEGER PRIMARY KEY)")
+    for version, script in pending_migrations(__package__, tx.schema_version()):
+        statement = ""
+        # One by one, since executescript() would commit and give up the lock.
+        for line in script.splitlines(keepends=True):
+            statement += line
+            if sqlite3.complete_statement(statement):
+                tx.sql.rows(statement)
+                statement = ""
+        tx.sql.rows("INSERT INTO onceward_migrations VALUES (?)", version)

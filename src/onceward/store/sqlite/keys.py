@@ -1,0 +1,148 @@
+"""Keys on SQLite. Each write is one statement that checks its own conditions."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import astuple
+
+from onceward.store.sqlite.sql import NOW, Sql
+from onceward.store.tables.keys import Claim, Completion, KeyFilter, KeyRecord, KeyRow, Lease
+
+_LOOK_UP = f"""
+SELECT column1, coalesce(c.fingerprint, o.fingerprint), coalesce(c.credentials, o.credentials),
+       coalesce(c.owner, o.owner), o.outcome, c.id IS NOT NULL AND c.lease_until <= {NOW}
+FROM ({{rows}})
+LEFT JOIN onceward_claims c ON c.id = column1
+LEFT JOIN onceward_outcomes o ON o.id = column1 AND o.expires_at > {NOW}
+WHERE c.id IS NOT NULL OR o.id IS NOT NULL
+"""
+
+# Columns: id, org, label, fingerprint, credentials, owner, lease_ms, replaces_lapsed,
+# replaces_done.
+_CLAIM = f"""
+INSERT OR REPLACE INTO onceward_claims
+SELECT column1, column2, column3, column4, column5, column6, {NOW}, {NOW} + column7
+FROM ({{rows}})
+WHERE NOT EXISTS (
+    SELECT 1 FROM onceward_claims
+    WHERE id = column1 AND (owner IS NOT column8 OR lease_until > {NOW})
+) AND NOT EXISTS (
+    SELECT 1 FROM onceward_outcomes
+    WHERE id = column1 AND owner IS NOT column9 AND expires_at > {NOW}
+)
+"""
+
+# Columns: id, owner, outcome, failed, retention_ms.
+_FINISH = f"""
+INSERT INTO onceward_outcomes
+SELECT id, org, label, fingerprint, credentials, owner, started_at,
+       {NOW}, {NOW} + column5, column4, column3
+FROM ({{rows}}) CROSS JOIN onceward_claims ON id = column1 AND owner = column2
+"""
+
+_RENEW = f"""
+UPDATE onceward_claims SET lease_until = {NOW} + column3
+FROM ({{rows}}) WHERE id = column1 AND owner = column2
+"""
+
+# Hops from org to org along the index, since expiries are sorted within each.
+_SWEEP = f"""
+DELETE FROM onceward_outcomes WHERE rowid IN (
+    WITH RECURSIVE orgs (name) AS (
+        SELECT min(org) FROM onceward_outcomes
+        UNION ALL
+        SELECT (SELECT min(org) FROM onceward_outcomes WHERE org > name)
+        FROM orgs WHERE name IS NOT NULL
+    )
+    SELECT o.rowid FROM orgs CROSS JOIN onceward_outcomes o
+    ON org = name AND expires_at <= {NOW} LIMIT ?
+)
+"""
+
+_IDENTITY = "id, label, fingerprint, credentials, owner"
+_UNFINISHED = f"SELECT {_IDENTITY}, lease_until <= {NOW}, 0, started_at, NULL, NULL"
+_FINISHED = f"SELECT {_IDENTITY}, 0, failed, started_at, finished_at, expires_at"
+_IN_STATE = {
+    "running": f"FROM onceward_claims WHERE org = ? AND lease_until > {NOW}",
+    "unknown": f"FROM onceward_claims WHERE org = ? AND lease_until <= {NOW}",
+    "done": f"FROM onceward_outcomes WHERE org = ? AND expires_at > {NOW}",
+    "failed": f"FROM onceward_outcomes WHERE org = ? AND expires_at > {NOW} AND failed",
+}
+
+# The + keeps the planner on the index of ids.
+_FIND = f"""
+{_UNFINISHED} FROM onceward_claims WHERE +org = ?1 AND id BETWEEN ?2 AND ?3
+UNION ALL
+{_FINISHED} FROM onceward_outcomes WHERE +org = ?1 AND id BETWEEN ?2 AND ?3 AND expires_at > {NOW}
+LIMIT ?4
+"""
+
+
+class SqliteKeys:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def claim(self, claims: Sequence[Claim]) -> list[KeyRecord | bool]:
+        # Looking first lets replays through without the write lock.
+        found = self._look_up([(claim.id,) for claim in claims])
+        open_to = [
+            astuple(c)
+            for c in claims
+            if c.id not in found or found[c.id].owner in (c.replaces_lapsed, c.replaces_done)
+        ]
+        if open_to:
+            if self._sql.change_for(_CLAIM, open_to) == len(claims):
+                return [True] * len(claims)
+            found = self._look_up([(claim.id,) for claim in claims])
+        return [
+            (record := found.get(claim.id)) is not None and (record.owner == claim.owner or record)
+            for claim in claims
+        ]
+
+    def finish(self, completions: Sequence[Completion]) -> list[bool]:
+        rows = [astuple(completion) for completion in completions]
+        if self._sql.change_for(_FINISH, rows) == len(rows):
+            return [True] * len(rows)
+        found = self._look_up([(completion.id,) for completion in completions])
+        return [c.id in found and found[c.id].owner == c.owner for c in completions]
+
+    def renew(self, leases: Sequence[Lease]) -> None:
+        self._sql.change_for(_RENEW, [astuple(lease) for lease in leases])
+
+    def release(self, id: bytes, owner: int, *, even_if_done: bool = False) -> bool:
+        tables = ("onceward_claims", "onceward_outcomes") if even_if_done else ("onceward_claims",)
+        return any(
+            self._sql.change(f"DELETE FROM {table} WHERE id = ? AND owner = ?", id, owner)
+            for table in tables
+        )
+
+    def get(self, id: bytes) -> KeyRecord | None:
+        return self._look_up([(id,)]).get(id)
+
+    def find(self, org: str, id_prefix: bytes, limit: int) -> list[KeyRow]:
+        return self._key_rows(_FIND, org, id_prefix, id_prefix + b"\xff" * 16, limit)
+
+    def browse(self, org: str, state: KeyFilter, limit: int) -> list[KeyRow]:
+        finished = state in ("done", "failed")
+        columns, newest = (_FINISHED, "expires_at") if finished else (_UNFINISHED, "started_at")
+        statement = f"{columns} {_IN_STATE[state]} ORDER BY {newest} DESC LIMIT ?"
+        return self._key_rows(statement, org, limit)
+
+    def count(self, org: str, state: KeyFilter) -> int:
+        return int(self._sql.value(f"SELECT count(*) {_IN_STATE[state]}", org))
+
+    def sweep(self, limit: int) -> int:
+        return self._sql.change(_SWEEP, limit)
+
+    def _look_up(self, ids: list[tuple[bytes]]) -> dict[bytes, KeyRecord]:
+        return {
+            id: KeyRecord(fingerprint, credentials, owner, outcome, lapsed == 1)
+            for id, fingerprint, credentials, owner, outcome, lapsed in self._sql.rows_for(
+                _LOOK_UP, ids
+            )
+        }
+
+    def _key_rows(self, statement: str, *parameters: object) -> list[KeyRow]:
+        rows = [KeyRow(*row) for row in self._sql.rows(statement, *parameters)]
+        for row in rows:
+            row.lapsed, row.failed = bool(row.lapsed), bool(row.failed)
+        return rows

@@ -1,0 +1,47 @@
+"""Bearer tokens on SQLite."""
+
+from collections.abc import Collection
+
+from msgspec.structs import astuple
+
+from onceward.store.sqlite.sql import NOW, Sql
+from onceward.store.tables.tokens import TokenRow
+
+
+class SqliteTokens:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def insert(self, hash: bytes, token: TokenRow) -> bool:
+        return (
+            self._sql.change(
+                "INSERT OR IGNORE INTO onceward_tokens VALUES (?, ?, ?, ?, ?, ?)",
+                hash,
+                *astuple(token),
+            )
+            == 1
+        )
+
+    def active(self, hashes: Collection[bytes]) -> dict[bytes, TokenRow]:
+        rows = self._sql.rows_for(
+            "SELECT * FROM onceward_tokens WHERE revoked_at IS NULL AND hash IN ({rows})",
+            [(hash,) for hash in hashes],
+        )
+        return {hash: TokenRow(*columns) for hash, *columns in rows}
+
+    def all(self, org: str | None) -> list[TokenRow]:
+        rows = self._sql.rows(
+            "SELECT * FROM onceward_tokens WHERE org = coalesce(?, org) ORDER BY created_at, id",
+            org,
+        )
+        return [TokenRow(*row[1:]) for row in rows]
+
+    def revoke(self, org: str, id: str) -> bool:
+        return (
+            self._sql.change(
+                f"""UPDATE onceward_tokens SET revoked_at = coalesce(revoked_at, {NOW})
+            WHERE org = ? AND id = ?""",
+                *(org, id),
+            )
+            == 1
+        )

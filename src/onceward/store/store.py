@@ -1,0 +1,142 @@
+"""Runs the mechanisms' work on a backend, for blocking and async callers alike."""
+
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+from onceward.errors import ConfigurationError, StoreUnavailable
+from onceward.forking import around_fork
+from onceward.store.contract import Backend, Mode, Transaction, Transient
+from onceward.store.lane import Lane, Request
+from onceward.waiting import is_blocking
+
+Item = TypeVar("Item")
+R = TypeVar("R")
+
+#: A request's weight is the rows that it writes. Larger groups would hold locks too long.
+_MAX_GROUP_WEIGHT = 10_000
+#: What a request weighs by itself, so that a group has at most 500.
+_REQUEST_WEIGHT = 20
+_UNGROUPED_WIDTH = 4
+_MAX_TRIES = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Step(Generic[Item, R]):
+    """Work that serves many callers' items at once.
+
+    `apply` gives one result per item, in order; an exception in that list is raised to its caller
+    alone. It may be run again after a rollback, so it must change nothing outside the transaction.
+    """
+
+    apply: Callable[[Transaction, list[Item]], Sequence[R | Exception]]
+    mode: Mode
+
+
+def _run_each(tx: Transaction, works: list[Callable[[Transaction], Any]]) -> list[Any]:
+    return [work(tx) for work in works]
+
+
+def _run_each_in_savepoint(tx: Transaction, works: list[Callable[[Transaction], Any]]) -> list[Any]:
+    results: list[Any] = []
+    for work in works:
+        try:
+            with tx.savepoint():
+                results.append(work(tx))
+        except StoreUnavailable:
+            raise
+        except Exception as error:
+            results.append(error)
+    return results
+
+
+_READ = Step(_run_each, Mode.READ)
+_WRITE_ALONE = Step(_run_each, Mode.ALONE)
+_WRITE_TOGETHER = Step(_run_each_in_savepoint, Mode.ALONE)
+
+
+class Store:
+    """A backend behind group commit."""
+
+    def __init__(
+        self, backend: Backend, on_commit: Callable[[float], None] = lambda seconds: None
+    ) -> None:
+        self.backend = backend
+        #: The step behind `write`.
+        self.write_step = _WRITE_TOGETHER if backend.single_writer else _WRITE_ALONE
+        self._on_commit = on_commit
+        self._reset()
+        around_fork(in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lanes: dict[Step[Any, Any], Lane] = {}
+        self._writer_lane = Lane(self._commit, width=1, max_weight=_MAX_GROUP_WEIGHT)
+
+    async def submit(self, step: Step[Item, R], item: Item, rows: int = 0) -> R:
+        """Have the item served with whatever else is waiting. Returns once that is durable."""
+        request = Request(step, item, _REQUEST_WEIGHT + rows)
+        lane = self._lanes.get(step) or self._lanes.setdefault(step, self._lane_for(step))
+        if is_blocking():
+            lane.run(request)
+        else:  # An async caller has loaded asyncio, and a blocking one is spared the import.
+            await lane.submit(request, sys.modules["asyncio"].get_running_loop())
+        result: R | Exception = request.result
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    async def read(self, work: Callable[[Transaction], R]) -> R:
+        result: R = await self.submit(_READ, work)
+        return result
+
+    async def write(self, work: Callable[[Transaction], R]) -> R:
+        """Commit all of the work or none. Like a step, it may be run again after a rollback."""
+        result: R = await self.submit(self.write_step, work)
+        return result
+
+    def _lane_for(self, step: Step[Any, Any]) -> Lane:
+        if self.backend.single_writer and step.mode is not Mode.READ:
+            return self._writer_lane
+        if step is _READ or step.mode is Mode.ALONE:
+            return Lane(self._commit, width=_UNGROUPED_WIDTH, max_weight=1)
+        return Lane(self._commit, width=1, max_weight=_MAX_GROUP_WEIGHT)
+
+    def _commit(self, group: list[Request]) -> None:
+        started = time.perf_counter()
+        try:
+            self._run(group)
+        except (StoreUnavailable, ConfigurationError) as error:
+            for request in group:
+                # An exception each, since raising one changes its traceback.
+                request.result = type(error)(*error.args)
+        except Exception as error:
+            if len(group) == 1:
+                group[0].result = error
+            else:  # One bad item must not fail the others.
+                for request in group:
+                    self._commit([request])
+        else:
+            self._on_commit(time.perf_counter() - started)
+
+    def _run(self, group: list[Request]) -> None:
+        by_step: dict[Step[Any, Any], list[Request]] = {}
+        for request in group:
+            by_step.setdefault(request.step, []).append(request)
+        mode = group[0].step.mode if len(by_step) == 1 else Mode.GROUP
+        for tries_left in range(_MAX_TRIES - 1, -1, -1):
+            try:
+                return self.backend.run(mode, partial(_apply, by_step))
+            except Transient:
+                if not tries_left:
+                    raise
+        return None
+
+
+def _apply(by_step: dict[Step[Any, Any], list[Request]], tx: Transaction) -> None:
+    for step, requests in by_step.items():
+        results = step.apply(tx, [request.item for request in requests])
+        for request, result in zip(requests, results, strict=True):
+            request.result = result

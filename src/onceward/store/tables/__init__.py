@@ -1,0 +1,1 @@
+"""The rows and atomic operations that each mechanism needs from a backend."""

@@ -1,0 +1,53 @@
+"""Events in the store: a feed of chunks, and an index from each id to its chunk."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+
+class Chunk(Struct, gc=False):
+    """Events of one org that were accepted together. The feed numbers events from 1."""
+
+    #: The feed position of the last event.
+    last_position: int
+    accepted_at: int
+    #: A JSON array.
+    events: bytes
+
+
+class Draft(Struct, gc=False):
+    """Events that may become a chunk, once the known ones are dropped."""
+
+    ids: Sequence[str]
+    #: When each id that outlives the usual window expires.
+    late_expiries: dict[str, int]
+    #: Gives the JSON array of the events, less those with these ids.
+    encode_without: Callable[[Collection[str]], bytes]
+
+
+class EventTable(Protocol):
+    """An id past its expiry is absent for every call here, swept or not."""
+
+    def append(self, org: str, drafts: Sequence[Draft], expires_at: int) -> set[str]:
+        """Remember the ids that are new, add their events to the feed, and give the other ids.
+
+        No id occurs twice in one call. A transaction must take its orgs in sorted order.
+        """
+
+    def known(self, org: str, ids: Collection[str]) -> set[str]: ...
+
+    def chunks_of(self, org: str, ids: Collection[str]) -> list[tuple[Chunk, set[str]]]:
+        """The chunks that hold these ids, in feed order, each with the ids found in it."""
+
+    def read(self, org: str, after: int, limit: int) -> list[Chunk]:
+        """The chunks that hold the next `limit` events past a position."""
+
+    def head(self, org: str) -> int:
+        """The position of the newest event ever accepted, or 0."""
+
+    def sweep_ids(self, expired_by: int, max_chunks: int) -> int:
+        """Forget the ids of chunks whose ids had all expired by then. Says how many chunks."""
+
+    def sweep_events(self, accepted_before: int, max_chunks: int) -> int:
+        """Delete old chunks whose ids are swept, and say how many went."""

@@ -1,0 +1,27 @@
+"""Chooses a backend by URL. A driver is imported only when its URL asks for it."""
+
+from onceward.errors import ConfigurationError
+from onceward.store.contract import Backend
+
+_EXAMPLES = "sqlite:///onceward.db, postgresql://host/database or redis://host:6379"
+
+
+def open_backend(url: str) -> Backend:
+    """Check the URL and the driver. Nothing connects until the first operation."""
+    scheme, separator, _ = url.partition("://")
+    try:
+        if not separator or scheme == "sqlite":
+            from onceward.store.sqlite.backend import SqliteBackend
+
+            return SqliteBackend(url)
+        if scheme in ("postgresql", "postgres"):
+            from onceward.store.postgres.backend import PostgresBackend
+
+            return PostgresBackend(url)
+    except ModuleNotFoundError as error:
+        extra = "postgres" if scheme.startswith("postgres") else "redis"
+        raise ConfigurationError(
+            f"A {scheme}:// store needs the package {error.name}. "
+            f"Install Onceward with its `{extra}` extra: pip install '.[{extra}]' in its folder."
+        ) from None
+    raise ConfigurationError(f"No store answers to {scheme}://. Use a URL such as {_EXAMPLES}.")
