@@ -1,0 +1,42 @@
+"""The shapes of events, going in and coming out."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+MAX_ID_LENGTH = 128
+
+TransactionId = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
+_Name = Annotated[str, Meta(min_length=1, max_length=1024)]
+
+
+class Event(Struct, omit_defaults=True, gc=False):
+    transaction_id: TransactionId
+    #: A customer's id or one of its ingest aliases.
+    customer_id: _Name
+    event_type: _Name
+    #: RFC 3339, kept as it was written.
+    timestamp: Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
+    properties: dict[str, Any] | None = None
+
+
+class FeedEvent(Event, gc=False):
+    """An accepted event, with what is known about it now."""
+
+    #: The id of the customer that `customer_id` stands for at the time of reading.
+    matched_customer_id: str | None = None
+    accepted_at: datetime | None = None
+    #: Reading after this cursor gives the next event.
+    cursor: str = ""
+
+
+class FeedPage(Struct):
+    events: list[FeedEvent]
+    #: Pass it as `after` to go on. It is there even if the page is empty.
+    next: str
+
+
+class IngestResult(Struct, frozen=True):
+    accepted: int
+    duplicates: int

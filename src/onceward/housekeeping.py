@@ -1,0 +1,73 @@
+"""One background thread for periodic chores, such as sweeping."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from onceward.errors import StoreUnavailable
+from onceward.forking import around_fork
+
+log = logging.getLogger(__name__)
+
+_TICK_SECONDS = 1.0
+#: While a chore has a backlog, the thread rests this many times as long as it worked.
+_REST_RATIO = 7
+
+
+@dataclass
+class Chore:
+    #: One small pass. Gives something true if more is left to do.
+    run: Callable[[], object]
+    every_seconds: float
+    due_at: float = 0.0
+
+
+class Housekeeper:
+    def __init__(self, chores: list[Chore]) -> None:
+        self.chores = chores
+        self._reset()
+        around_fork(in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._stopping = threading.Event()
+
+    def start(self) -> None:
+        """Cheap once it runs, so it is called whenever the store is used."""
+        if self._thread is None:
+            with self._lock:
+                if self._thread is None:
+                    self._thread = threading.Thread(
+                        target=self._work, name="onceward-housekeeping", daemon=True
+                    )
+                    self._thread.start()
+
+    def stop(self) -> None:
+        with self._lock:
+            if self._thread is not None:
+                self._stopping.set()
+                self._thread.join()
+                self._stopping.clear()
+                self._thread = None
+
+    def _work(self) -> None:
+        rest = _TICK_SECONDS
+        while not self._stopping.wait(rest):
+            started = time.monotonic()
+            backlog = [self._run(chore) for chore in self.chores if chore.due_at <= started]
+            worked = time.monotonic() - started
+            rest = min(worked * _REST_RATIO, _TICK_SECONDS) if any(backlog) else _TICK_SECONDS
+
+    def _run(self, chore: Chore) -> bool:
+        try:
+            if chore.run():
+                return True
+        except StoreUnavailable as error:
+            log.debug("A chore waits for the store: %s", error)
+        except Exception:
+            log.exception("A background chore failed")
+        chore.due_at = time.monotonic() + chore.every_seconds
+        return False

@@ -1,0 +1,119 @@
+"""The object that everything hangs from."""
+
+import copy
+import os
+from collections.abc import Callable
+from typing import Self
+
+from onceward.customers import Customers
+from onceward.errors import ConfigurationError
+from onceward.events.log import EventLog
+from onceward.housekeeping import Chore, Housekeeper
+from onceward.jobs.registry import Jobs
+from onceward.keys.atomic import Atomic
+from onceward.keys.decorator import Idempotent
+from onceward.keys.engine import KeyEngine
+from onceward.keys.keeper import LeaseKeeper
+from onceward.keys.steps import SWEEP
+from onceward.mechanism import DEFAULT_ORG, check_org
+from onceward.meter import Meter, Metric
+from onceward.resources import Resources
+from onceward.store.store import Store
+from onceward.store.urls import open_backend
+from onceward.times import Duration, duration_ms
+from onceward.tokens import Tokens
+from onceward.waiting import operation
+
+DEFAULT_URL = "sqlite:///onceward.db"
+
+_SWEEP_EVERY_SECONDS = 10
+#: Small enough that live traffic hardly waits behind a batch.
+_SWEEP_KEYS = 200
+_SWEEP_CHUNKS = 8
+
+
+class Onceward:
+    """One store, as one org sees it. It connects on first use, and survives `fork`."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        event_retention: Duration | None = None,
+        on_metric: Callable[[Metric], object] | None = None,
+    ) -> None:
+        url = os.environ.get("ONCEWARD_URL", "") if url is None else url
+        if not url or not isinstance(url, str):
+            raise ConfigurationError(
+                f'Name the store: Onceward("{DEFAULT_URL}"), or set ONCEWARD_URL.'
+            )
+        self._event_retention_ms = (
+            None if event_retention is None else duration_ms("event_retention", event_retention)
+        )
+        self.meter = Meter(on_metric)
+        self.store = Store(open_backend(url), on_commit=self._after_store_call)
+        self._keeper = LeaseKeeper(self.store)
+        self._housekeeper = Housekeeper([Chore(self._sweep_once, _SWEEP_EVERY_SECONDS)])
+        self._orgs: dict[str, Onceward] = {DEFAULT_ORG: self}
+        self._bind(DEFAULT_ORG)
+
+    def _bind(self, org: str) -> None:
+        shared = org, self.store, self.meter
+        self.org_name = org
+        self.engine = KeyEngine(*shared, self._keeper)
+        self.idempotent = Idempotent(self.engine)
+        self.atomic = Atomic(self.engine, self.store.backend)
+        self.jobs = Jobs(*shared)
+        self.events = EventLog(*shared)
+        self.customers = Customers(*shared)
+        self.resources = Resources(*shared)
+        self.tokens = Tokens(*shared)
+
+    def org(self, name: str) -> "Onceward":
+        """The same store as another org sees it. Orgs see nothing of each other."""
+        if name not in self._orgs:
+            view = copy.copy(self)
+            view._bind(check_org(name))
+            self._orgs.setdefault(name, view)
+        return self._orgs[name]
+
+    @operation
+    async def sweep(self) -> dict[str, int]:
+        """Delete everything that has expired, in every org. This also happens by itself."""
+        totals = swept = await self._sweep_batch.aio()
+        while any(swept.values()):
+            swept = await self._sweep_batch.aio()
+            totals = {table: rows + swept[table] for table, rows in totals.items()}
+        return totals
+
+    def close(self) -> None:
+        """Send what is owed, and let go of threads and connections. Later use opens new ones."""
+        self._keeper.flush()
+        self._housekeeper.stop()
+        self.store.backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _after_store_call(self, seconds: float) -> None:
+        self._housekeeper.start()
+        self.meter.store_call(seconds)
+
+    def _sweep_once(self) -> bool:
+        return any(self._sweep_batch().values())
+
+    @operation
+    async def _sweep_batch(self) -> dict[str, int]:
+        swept = {"keys": await self.store.submit(SWEEP, _SWEEP_KEYS)}
+        if not self.store.backend.keys_only:
+            swept["event_id_chunks"] = await self.events.sweep_ids.aio(_SWEEP_CHUNKS)
+            if retention_ms := self._event_retention_ms:
+                swept["event_chunks"] = await self.events.sweep_events.aio(
+                    retention_ms, _SWEEP_CHUNKS
+                )
+        for table, rows in swept.items():
+            self.meter.swept(table, rows)
+        return swept

@@ -1,0 +1,4 @@
+from onceward.mechanism import Mechanism
+
+
+class Jobs(Mechanism): ...

@@ -1,0 +1,1 @@
+"""Idempotency keys: the first attempt runs, and every repeat gets its outcome."""

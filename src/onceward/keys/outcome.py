@@ -1,0 +1,26 @@
+"""What an attempt ended in. Functions and HTTP share one form, so one set of tools serves both."""
+
+import msgspec
+from msgspec import Struct
+
+#: A longer body is not kept. Its key is still done, and never runs again.
+MAX_RESULT_BYTES = 1024 * 1024
+
+Headers = list[tuple[bytes, bytes]]
+
+
+class Outcome(Struct, array_like=True, gc=False):
+    #: A function's result is 200 with JSON, and its exception is 500.
+    status: int
+    #: Names are in lower case.
+    headers: Headers
+    #: None if the body was not kept.
+    body: bytes | None
+
+    @property
+    def failed(self) -> bool:
+        return self.status >= 500
+
+
+encode_outcome = msgspec.msgpack.Encoder().encode
+decode_outcome = msgspec.msgpack.Decoder(Outcome).decode

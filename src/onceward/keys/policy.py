@@ -1,0 +1,46 @@
+"""The options that every door offers for its keys."""
+
+from collections.abc import Callable
+from typing import Any, Literal, TypedDict
+
+from onceward.errors import ConfigurationError
+from onceward.times import Duration, duration_ms
+
+OnCrash = Literal["hold", "rerun"] | Callable[..., Any]
+
+
+class KeyOptions(TypedDict, total=False):
+    #: How long a finished key is remembered.
+    retention: Duration
+    #: How long after its owner dies a key turns unknown.
+    lease: Duration
+    #: How long a duplicate waits for the first attempt.
+    wait: Duration
+    #: When the lease stops being renewed, so that a hung attempt surfaces.
+    deadline: Duration
+    on_crash: OnCrash
+    store_result: bool
+
+
+class KeyPolicy:
+    def __init__(
+        self,
+        *,
+        retention: Duration = 24 * 3600,
+        lease: Duration = 30,
+        wait: Duration = 10,
+        deadline: Duration = 3600,
+        on_crash: OnCrash = "hold",
+        store_result: bool = True,
+    ) -> None:
+        if on_crash not in ("hold", "rerun") and not callable(on_crash):
+            raise ConfigurationError(
+                f'on_crash must be "hold", "rerun" or a function, not {on_crash!r}.'
+            )
+        self.retention_ms = duration_ms("retention", retention)
+        self.lease_ms = duration_ms("lease", lease)
+        self.wait_ms = duration_ms("wait", wait, at_least_ms=0)
+        self.deadline_ms = duration_ms("deadline", deadline)
+        self.takes_over_unknown = on_crash != "hold"
+        self.reconcile = on_crash if callable(on_crash) else None
+        self.store_result = store_result

@@ -1,0 +1,47 @@
+"""The writes to keys, each serving a whole group of callers."""
+
+from onceward.store.contract import Mode, Transaction
+from onceward.store.store import Step
+from onceward.store.tables.keys import Claim, Completion, KeyRecord, Lease
+
+
+def claim_keys(tx: Transaction, claims: list[Claim]) -> list[KeyRecord | bool]:
+    if len(claims) == 1:
+        return tx.keys.claim(claims)
+    # One claim speaks for each key. A takeover goes first, or waiters could crowd it out for ever.
+    speakers = {claim.id: claim for claim in reversed(claims)}
+    if len(speakers) == len(claims):
+        return tx.keys.claim(claims)
+    speakers |= {c.id: c for c in claims if c.replaces_lapsed or c.replaces_done}
+    answers = dict(zip(speakers, tx.keys.claim(list(speakers.values())), strict=True))
+    results = []
+    for claim in claims:
+        speaker, answer = speakers[claim.id], answers[claim.id]
+        if answer is True and speaker is not claim:
+            answer = KeyRecord(speaker.fingerprint, speaker.credentials, speaker.owner, None, False)
+        results.append(answer)
+    return results
+
+
+def _finish(tx: Transaction, completions: list[Completion]) -> list[bool]:
+    return tx.keys.finish(completions)
+
+
+def _renew(tx: Transaction, lists: list[list[Lease]]) -> list[None]:
+    tx.keys.renew([lease for leases in lists for lease in leases])
+    return [None] * len(lists)
+
+
+def _release(tx: Transaction, claims: list[Claim]) -> list[bool]:
+    return [tx.keys.release(claim.id, claim.owner) for claim in claims]
+
+
+def _sweep(tx: Transaction, limits: list[int]) -> list[int]:
+    return [tx.keys.sweep(limit) for limit in limits]
+
+
+CLAIM = Step(claim_keys, Mode.STATEMENTS)
+FINISH = Step(_finish, Mode.STATEMENTS)
+RENEW = Step(_renew, Mode.STATEMENTS)
+RELEASE = Step(_release, Mode.STATEMENTS)
+SWEEP = Step(_sweep, Mode.STATEMENTS)

@@ -1,0 +1,59 @@
+"""A PostgreSQL server of our own, in a temporary folder."""
+
+import glob
+import itertools
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psycopg
+
+from tests.support.processes import free_port, require
+
+
+class Postgres:
+    def __init__(self, *settings):
+        folders = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
+        self._bin = Path(require("initdb", "postgresql", os.pathsep.join(folders))).resolve().parent
+        self.folder = tempfile.mkdtemp(prefix="onceward-postgres-")
+        self.port = free_port()
+        self._settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=''", *settings]
+        self._numbers = itertools.count()
+        # PostgreSQL refuses to run as root.
+        self.user = "nobody" if os.geteuid() == 0 else None
+        if self.user:
+            shutil.chown(self.folder, self.user)
+        self._run("initdb", "--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8")
+        self.start()
+
+    def start(self):
+        options = " ".join(f"-c {setting}" for setting in [f"port={self.port}", *self._settings])
+        self._run("pg_ctl", "start", "--wait", "-l", f"{self.folder}/log", "-o", options)
+
+    def stop(self):
+        """Stop as a crash would, with no checkpoint."""
+        self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
+
+    def new_database(self):
+        name = f"test_{next(self._numbers)}"
+        with psycopg.connect(self.url("postgres"), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def url(self, database):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+
+    def _run(self, program, *arguments):
+        command = [self._bin / program, *arguments, "-D", f"{self.folder}/data"]
+        done = subprocess.run(command, user=self.user, cwd="/", capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        if os.path.exists(f"{self.folder}/data/postmaster.pid"):
+            self.stop()
+        shutil.rmtree(self.folder)
