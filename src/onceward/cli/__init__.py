@@ -1,0 +1,24 @@
+"""The `onceward` command. Each module here imports its heavy parts only when it runs."""
+
+import sys
+
+import typer
+
+from onceward.cli import events, jobs, operations, proxy, serve
+from onceward.errors import OncewardError
+
+app = typer.Typer(
+    help="Make a retried operation take effect once.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # They would print local variables, which may hold secrets.
+)
+for module in (serve, proxy, jobs, events, operations):
+    app.add_typer(module.app)
+
+
+def main() -> None:
+    try:
+        app(prog_name="onceward")
+    except OncewardError as error:
+        sys.exit(f"onceward: {error}")

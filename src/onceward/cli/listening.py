@@ -1,0 +1,38 @@
+"""Runs an ASGI application until it is told to stop."""
+
+from typing import Any
+
+#: How long SIGTERM waits for requests in flight.
+_DRAIN_SECONDS = 30
+
+_LOGGING: dict[str, Any] = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    "loggers": {"onceward": {"level": "INFO"}},
+}
+
+
+def listen(factory: str, host: str, port: int, workers: int, **options: Any) -> None:
+    """`factory` is the MODULE:ATTR of a function that builds the application in each worker."""
+    import uvicorn
+
+    uvicorn.run(
+        factory,
+        factory=True,
+        host=host,
+        port=port,
+        workers=workers,
+        log_config=_LOGGING,
+        access_log=False,
+        server_header=False,
+        ws="none",
+        timeout_graceful_shutdown=_DRAIN_SECONDS,
+        **options,
+    )
+
+
+def address(host: str, port: int) -> str:
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

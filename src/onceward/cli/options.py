@@ -1,0 +1,30 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+from onceward.instance import Onceward
+
+StoreUrl = Annotated[
+    str,
+    typer.Option("--store", envvar="ONCEWARD_URL", metavar="URL", help="Where records are kept."),
+]
+Org = Annotated[str, typer.Option(envvar="ONCEWARD_ORG", help="The org to act for.")]
+Host = Annotated[str, typer.Option(envvar="ONCEWARD_HOST", help="The address to listen on.")]
+Port = Annotated[
+    int, typer.Option(envvar="ONCEWARD_PORT", min=1, max=65535, help="The port to listen on.")
+]
+Workers = Annotated[
+    int, typer.Option(envvar="ONCEWARD_WORKERS", min=1, help="How many processes serve.")
+]
+AsJson = Annotated[
+    bool, typer.Option("--json", envvar="ONCEWARD_JSON", help="Print JSON, for scripts.")
+]
+
+
+def open_store(url: str) -> Onceward:
+    """Open a store and say where it is, on standard error so that output stays clean."""
+    once = Onceward(url)
+    typer.echo(f"Store: {once.store.backend.location}", err=True)
+    return once

@@ -1,0 +1,1 @@
+"""The one HTTP policy that ASGI, WSGI, Django, the proxy and the server share."""

@@ -1,0 +1,1 @@
+"""`onceward serve`: the mechanisms over HTTP."""

@@ -1,0 +1,75 @@
+"""The server's routes, put together."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import timedelta
+from functools import cache
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from onceward.instance import Onceward
+from onceward.server import openapi
+from onceward.server.admission import Admission
+from onceward.server.dispatch import Dispatcher
+from onceward.server.endpoints import (
+    alerts,
+    balances,
+    contracts,
+    customers,
+    feed,
+    ingest,
+    jobs,
+    segment,
+)
+from onceward.server.job_runner import running_jobs
+from onceward.server.operator_routes import operator_routes
+from onceward.server.settings import Settings
+
+#: Routes are tried in order, so the busiest come first.
+_MODULES = (ingest, segment, jobs, customers, feed, contracts, balances, alerts)
+
+
+def create_app(settings: Settings) -> Starlette:
+    days = settings.event_retention_days
+    once = Onceward(settings.url, event_retention=None if days is None else timedelta(days=days))
+    admission = Admission()
+    endpoints = [endpoint for module in _MODULES for endpoint in module.api.endpoints]
+    description = cache(lambda: openapi.document(endpoints))
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        async with running_jobs(once, settings):
+            yield
+        await asyncio.to_thread(once.close)
+
+    app = Starlette(
+        routes=[
+            *(
+                Route(e.path, Dispatcher(e, once, settings, admission), methods=[e.method])
+                for e in endpoints
+            ),
+            Route("/openapi.json", lambda request: JSONResponse(description())),
+            *operator_routes(once, settings),
+        ],
+        exception_handlers={404: _no_such_endpoint, 405: _no_such_endpoint},
+        lifespan=lifespan,
+    )
+    app.state.once = once
+    return app
+
+
+async def _no_such_endpoint(request: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    # A POST that only a GET's path pattern matches is a part of Metronome's API that we lack.
+    status = 404 if request.method == "POST" else error.status_code
+    message = (
+        f"Onceward has no {request.method} {request.scope['path'][:200]}. It serves only part of "
+        "Metronome's API: /openapi.json lists what there is."
+    )
+    code = "not_found" if status == 404 else "method_not_allowed"
+    return JSONResponse({"code": code, "message": message}, status, error.headers)

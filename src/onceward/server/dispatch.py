@@ -1,0 +1,82 @@
+"""The way of one request: admit, authenticate, validate, then run under its key."""
+
+import logging
+from typing import Any
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from onceward.asgi import send_reply
+from onceward.errors import OncewardError
+from onceward.fingerprint import canonical_json
+from onceward.http.fingerprint import fingerprint_of
+from onceward.http.replies import error_reply, json_reply, replay
+from onceward.instance import Onceward
+from onceward.keys.outcome import Outcome
+from onceward.keys.policy import KeyPolicy
+from onceward.keys.request import KeyRequest
+from onceward.keys.transactional import Work, run_once
+from onceward.server.admission import Admission
+from onceward.server.api import Endpoint
+from onceward.server.call import Call
+from onceward.server.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_UNRECORDED_FAILURE = json_reply(
+    500, {"code": "internal_error", "message": "The server failed. Its log has the cause."}
+)
+
+
+class Dispatcher:
+    """The ASGI application behind one endpoint."""
+
+    def __init__(
+        self, endpoint: Endpoint, once: Onceward, settings: Settings, admission: Admission
+    ) -> None:
+        self._endpoint = endpoint
+        self._once = once
+        self._settings = settings
+        self._admission = admission
+        self._policy = KeyPolicy(retention=settings.key_retention_hours * 3600)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        admission = self._admission
+        call = Call(scope, receive, self._once, self._settings, admission)
+        admission.requests += 1
+        try:
+            admission.check()
+            reply = await self._answer(call)
+        except OncewardError as error:
+            reply = error_reply(error)
+        except ClientDisconnect:
+            return
+        except Exception:
+            log.exception("A request failed")
+            reply = _UNRECORDED_FAILURE
+        finally:
+            admission.requests -= 1
+            admission.release(call.held_bytes)
+        await send_reply(send, reply)
+
+    async def _answer(self, call: Call) -> Outcome:
+        org, call.actor = await self._endpoint.authenticate(call)
+        once = call.once = self._once.org(org)
+        work = await self._endpoint.handler(call)
+        if isinstance(work, Outcome):
+            return work
+        if (key := call.head.key()) is None:
+            result = await once.store.submit(work.step, work.item, work.rows)
+            return _committed(work, result, work.render(result))
+        fingerprint = fingerprint_of(call.head, await call.digest(canonical_json))
+        request = KeyRequest(("server", "", key), fingerprint)
+        ran = await run_once(once.engine, once.store, request, self._policy, work)
+        return (
+            replay(ran) if isinstance(ran, Outcome) else _committed(work, ran.result, ran.outcome)
+        )
+
+
+def _committed(work: Work[Any], result: object, reply: Outcome) -> Outcome:
+    if work.committed and not isinstance(result, Exception):
+        work.committed(result)
+    return reply

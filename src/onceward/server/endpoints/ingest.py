@@ -1,0 +1,58 @@
+"""Metronome's endpoints for usage events."""
+
+from uuid import UUID
+
+from msgspec import Struct, field
+
+from onceward.errors import InvalidInput
+from onceward.events import Event, IngestResult
+from onceward.events.batch import Batch
+from onceward.events.model import TransactionId
+from onceward.events.window import INGEST
+from onceward.fingerprint import digest
+from onceward.keys.transactional import Work
+from onceward.server.api import Api, render
+from onceward.server.call import Call
+from onceward.store.contract import Transaction
+
+api = Api()
+
+
+@api.route("POST", "/v1/ingest", list[Event])
+async def ingest(call: Call) -> Work[IngestResult]:
+    """Store a batch of events, less those whose transaction_id is known."""
+    batch = await call.digest(Batch.from_json)
+    if not batch.events:
+        raise InvalidInput("The array of events is empty. Send at least one.")
+    events = call.once.events
+    return Work(INGEST, (events.org, batch), render, len(batch.events), events.note)
+
+
+class SearchEvents(Struct):
+    transaction_ids: list[TransactionId] = field(name="transactionIds")
+
+
+@api.post("/v1/events/search", SearchEvents, writes=False)
+def search_events(call: Call, tx: Transaction, body: SearchEvents) -> object:
+    """Find the events of the last 34 days that have these ids."""
+    once = call.once
+    events = once.events.search.within(tx, body.transaction_ids)
+    customers = {
+        id: {"id": id, "name": once.customers.get.within(tx, id).name}
+        for id in {event.matched_customer_id for event in events}
+        if id
+    }
+    return [
+        {
+            "id": UUID(bytes=digest(once.org_name, event.cursor), version=4),
+            "transaction_id": event.transaction_id,
+            "customer_id": event.customer_id,
+            "event_type": event.event_type,
+            "timestamp": event.timestamp,
+            "properties": event.properties or {},
+            "processed_at": event.accepted_at,
+            "is_duplicate": False,
+            "matched_customer": customers.get(event.matched_customer_id or ""),
+        }
+        for event in events
+    ]

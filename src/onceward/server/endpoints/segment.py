@@ -1,0 +1,3 @@
+from onceward.server.api import Api
+
+api = Api()
