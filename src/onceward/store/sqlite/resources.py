@@ -14,7 +14,7 @@ class SqliteResources:
     ) -> bool:
         return (
             self._sql.change(
-                "INSERT INTO onceward_resources VALUES (NULL, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                "INSERT OR IGNORE INTO onceward_resources VALUES (NULL, ?, ?, ?, ?, ?, ?)",
                 *(org, id, kind.encode(), parent.encode(), key and key.encode(), document),
             )
             == 1
