@@ -1,0 +1,93 @@
+"""Callers who share a commit still succeed or fail alone."""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from onceward import AliasTaken
+from onceward.errors import Overloaded
+from onceward.store import lane
+from onceward.store.contract import Mode
+from onceward.store.store import Step
+from onceward.waiting import run_blocking
+from tests.support.processes import eventually
+
+
+class Doubling:
+    """A step that notes its groups, and can be held in mid-commit."""
+
+    def __init__(self):
+        self.groups = []
+        self.threads = []
+        self.go = threading.Event()
+        self.go.set()
+        self.step = Step(self._apply, Mode.GROUP)
+
+    def _apply(self, tx, numbers):
+        self.groups.append(numbers)
+        self.threads.append(threading.current_thread())
+        self.go.wait(30)
+        return [2 * number for number in numbers]
+
+
+@pytest.mark.anyio
+async def test_one_turn_of_the_loop_shares_a_commit(once):
+    doubling = Doubling()
+    results = await asyncio.gather(*(once.store.submit(doubling.step, n) for n in range(64)))
+    assert results == [2 * n for n in range(64)]
+    assert doubling.groups == [list(range(64))]
+
+
+def test_a_lone_blocking_caller_commits_on_its_own_thread(once):
+    doubling = Doubling()
+    assert run_blocking(once.store.submit(doubling.step, 2)) == 4
+    assert doubling.threads == [threading.current_thread()]
+
+
+def test_threads_that_arrive_during_a_commit_share_the_next(once):
+    doubling = Doubling()
+    doubling.go.clear()
+    with ThreadPoolExecutor(9) as pool:
+        first = pool.submit(run_blocking, once.store.submit(doubling.step, 0))
+        eventually(lambda: doubling.groups)
+        rest = [pool.submit(run_blocking, once.store.submit(doubling.step, n)) for n in range(1, 9)]
+        eventually(lambda: len(once.store._lanes[doubling.step]._waiting) >= 8)
+        doubling.go.set()
+        assert [call.result() for call in [first, *rest]] == [2 * n for n in range(9)]
+    assert [sorted(group) for group in doubling.groups] == [[0], list(range(1, 9))]
+
+
+@pytest.mark.anyio
+async def test_one_bad_item_does_not_fail_its_group(once):
+    step = Doubling().step
+    calls = (once.store.submit(step, item) for item in (1, None, 3))
+    first, bad, last = await asyncio.gather(*calls, return_exceptions=True)
+    assert (first, type(bad), last) == (2, TypeError, 6)
+
+
+@pytest.mark.anyio
+async def test_a_refused_write_undoes_only_itself(once):
+    create = once.customers.create.aio
+    await create("Holder", ingest_aliases=["taken"])
+    _, refused, _ = await asyncio.gather(
+        create("Before"),
+        create("Refused", ingest_aliases=["free", "taken"]),
+        create("After"),
+        return_exceptions=True,
+    )
+    assert isinstance(refused, AliasTaken)
+    assert {c.name for c in once.customers.list().items} == {"Holder", "Before", "After"}
+    assert once.customers.match(["free"]) == {}
+
+
+@pytest.mark.anyio
+async def test_a_full_queue_refuses_at_once_and_recovers(once, monkeypatch):
+    monkeypatch.setattr(lane, "MAX_WAITING", 10)
+    step = Doubling().step
+    calls = (once.store.submit(step, n) for n in range(15))
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    assert results[:10] == [2 * n for n in range(10)]
+    assert {type(result) for result in results[10:]} == {Overloaded}
+    assert await once.store.submit(step, 1) == 2

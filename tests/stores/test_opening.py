@@ -1,0 +1,95 @@
+"""Opening a store: URLs, migrations, durability, and what importing costs."""
+
+import subprocess
+import sys
+
+import pytest
+
+from onceward import ConfigurationError, Onceward, StoreUnavailable
+from onceward.store.contract import Mode
+from onceward.store.migrations import pending_migrations
+from tests.support.processes import free_port, python
+
+
+def run(once, work):
+    return once.store.backend.run(Mode.ALONE, work)
+
+
+def test_dialects_number_their_migrations_alike():
+    sqlite, postgres = (
+        [number for number, _ in pending_migrations(f"onceward.store.{dialect}", 0)]
+        for dialect in ("sqlite", "postgres")
+    )
+    assert sqlite == postgres
+
+
+def test_processes_that_open_a_new_store_at_once_all_succeed(url, once):
+    script = "import sys, onceward; onceward.Onceward(sys.argv[1]).customers.create('Acme')"
+    for opener in [python("-c", script, url) for _ in range(6)]:
+        with opener:
+            assert opener.popen.wait() == 0, opener.output
+    assert len(once.customers.list().items) == 6
+
+
+def test_a_store_from_a_newer_release_is_refused(url, once):
+    table = "onceward_migrations" if url.startswith("sqlite") else "onceward.migrations"
+    run(once, lambda tx: tx.sql.change(f"INSERT INTO {table} VALUES (999)"))
+    with Onceward(url) as older, pytest.raises(ConfigurationError, match="newer release"):
+        older.customers.list()
+
+
+def test_sqlite_syncs_every_commit(sqlite_url):
+    with Onceward(sqlite_url) as once:
+        assert run(once, lambda tx: tx.sql.value("PRAGMA synchronous")) == 2
+        assert run(once, lambda tx: tx.sql.value("PRAGMA journal_mode")) == "wal"
+
+
+def test_postgres_syncs_every_commit_whatever_its_default(postgres_url):
+    with Onceward(f"{postgres_url}?options=-c%20synchronous_commit%3Doff") as once:
+        assert run(once, lambda tx: tx.sql.value("SHOW synchronous_commit")) == "on"
+
+
+@pytest.mark.parametrize(
+    ("url", "advice"),
+    [
+        ("", "ONCEWARD_URL"),
+        ("mysql://host/db", "postgresql://"),
+        ("localhost:5432", "must be a URL"),
+        ("sqlite://two-slashes.db", "sqlite:///relative.db"),
+        ("sqlite:///:memory:", "outlive the process"),
+        ("postgresql://user:hunter2%zz@127.0.0.1/db", "percent-encoded"),
+    ],
+)
+def test_a_bad_url_says_what_to_write(url, advice):
+    with pytest.raises(ConfigurationError, match=advice) as refusal:
+        Onceward(url)
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_a_file_that_cannot_be_a_store_is_named(tmp_path):
+    with pytest.raises(ConfigurationError, match="Cannot create the store"):
+        Onceward(f"sqlite:///{tmp_path}/no/such/folder.db").customers.list()
+    (tmp_path / "notes.db").write_text("These are not the pages of a database. " * 50)
+    with pytest.raises(ConfigurationError, match="not an SQLite database"):
+        Onceward(f"sqlite:///{tmp_path}/notes.db").customers.list()
+
+
+def test_a_server_that_is_down_is_reported_on_first_use_without_its_password():
+    once = Onceward(f"postgresql://user:hunter2@127.0.0.1:{free_port()}/db")
+    with pytest.raises(StoreUnavailable, match="Cannot reach") as failure:
+        once.customers.list()
+    assert "hunter2" not in str(failure.value)
+
+
+def test_a_missing_driver_names_its_extra():
+    script = "import sys, onceward; sys.modules['psycopg'] = None; onceward.Onceward(sys.argv[1])"
+    command = [sys.executable, "-c", script, "postgresql://127.0.0.1/db"]
+    assert "`postgres` extra" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def test_importing_loads_no_server_cli_or_driver():
+    command = [sys.executable, "-c", "import sys, onceward; print(*sys.modules)"]
+    loaded = set(subprocess.check_output(command, text=True).split())
+    heavy = "asyncio google httpx jinja2 psycopg redis rich sqlite3 starlette typer uvicorn"
+    assert "onceward.instance" in loaded
+    assert loaded & set(heavy.split()) == set()
