@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from onceward.instance import Onceward
+from onceward.mechanism import MAX_PAGE
 
 StoreUrl = Annotated[
     str,
@@ -20,6 +21,17 @@ Workers = Annotated[
 ]
 AsJson = Annotated[
     bool, typer.Option("--json", envvar="ONCEWARD_JSON", help="Print JSON, for scripts.")
+]
+Who = Annotated[
+    str | None,
+    typer.Option(envvar="ONCEWARD_WHO", help="Who makes the change. By default, your user name."),
+]
+Why = Annotated[
+    str,
+    typer.Option("--why", "--reason", envvar="ONCEWARD_WHY", help="The reason, kept on record."),
+]
+Limit = Annotated[
+    int, typer.Option(envvar="ONCEWARD_LIMIT", min=1, max=MAX_PAGE, help="How many to show.")
 ]
 
 
