@@ -13,13 +13,9 @@ class PostgresTokens:
         self._sql = sql
 
     def insert(self, hash: bytes, token: TokenRow) -> bool:
-        return (
-            self._sql.change(
-                "INSERT INTO onceward.tokens VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING",
-                *(hash, *astuple(token)),
-            )
-            == 1
-        )
+        statement = """
+            INSERT INTO onceward.tokens VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING"""
+        return self._sql.change(statement, hash, *astuple(token)) == 1
 
     def active(self, hashes: Collection[bytes]) -> dict[bytes, TokenRow]:
         rows = self._sql.rows(
@@ -36,11 +32,7 @@ class PostgresTokens:
         return [TokenRow(*row[1:]) for row in rows]
 
     def revoke(self, org: str, id: str) -> bool:
-        return (
-            self._sql.change(
-                f"""UPDATE onceward.tokens SET revoked_at = coalesce(revoked_at, {NOW})
-            WHERE org = $1 AND id = $2""",
-                *(org, id),
-            )
-            == 1
-        )
+        statement = f"""
+            UPDATE onceward.tokens SET revoked_at = coalesce(revoked_at, {NOW})
+            WHERE org = $1 AND id = $2"""
+        return self._sql.change(statement, org, id) == 1

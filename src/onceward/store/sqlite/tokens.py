@@ -13,14 +13,8 @@ class SqliteTokens:
         self._sql = sql
 
     def insert(self, hash: bytes, token: TokenRow) -> bool:
-        return (
-            self._sql.change(
-                "INSERT OR IGNORE INTO onceward_tokens VALUES (?, ?, ?, ?, ?, ?)",
-                hash,
-                *astuple(token),
-            )
-            == 1
-        )
+        statement = "INSERT OR IGNORE INTO onceward_tokens VALUES (?, ?, ?, ?, ?, ?)"
+        return self._sql.change(statement, hash, *astuple(token)) == 1
 
     def active(self, hashes: Collection[bytes]) -> dict[bytes, TokenRow]:
         rows = self._sql.rows_for(
@@ -37,11 +31,7 @@ class SqliteTokens:
         return [TokenRow(*row[1:]) for row in rows]
 
     def revoke(self, org: str, id: str) -> bool:
-        return (
-            self._sql.change(
-                f"""UPDATE onceward_tokens SET revoked_at = coalesce(revoked_at, {NOW})
-            WHERE org = ? AND id = ?""",
-                *(org, id),
-            )
-            == 1
-        )
+        statement = f"""
+            UPDATE onceward_tokens SET revoked_at = coalesce(revoked_at, {NOW})
+            WHERE org = ? AND id = ?"""
+        return self._sql.change(statement, org, id) == 1
