@@ -1,6 +1,234 @@
+"""`@once.idempotent`: a function runs once per key, and every retry gets its outcome."""
+
+import functools
+import inspect
+import sys
+import types
+import typing
+from collections.abc import Callable, Collection, Coroutine, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar, Unpack, cast
+
+from onceward.errors import ConfigurationError, OutcomeUnknown
+from onceward.keys.arguments import Arguments, Key, Parameters, key_text
+from onceward.keys.attempt import RERUN, Attempt, guarded
 from onceward.keys.engine import KeyEngine
+from onceward.keys.outcome import Outcome
+from onceward.keys.policy import KeyOptions, KeyPolicy
+from onceward.keys.request import MAX_KEY_LENGTH, KeyRequest
+from onceward.keys.results import NOT_STORED, Results, failure
+from onceward.mechanism import check_text
+from onceward.waiting import run_blocking
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+ExceptionTypes = type[Exception] | tuple[type[Exception], ...]
 
 
 class Idempotent:
     def __init__(self, engine: KeyEngine) -> None:
         self._engine = engine
+
+    def __call__(
+        self,
+        name: str,
+        *,
+        key: Callable[..., Key],
+        retry_on: ExceptionTypes = (),
+        ignore: Collection[str] = (),
+        **options: Unpack[KeyOptions],
+    ) -> Callable[[F], F]:
+        """Run the function once per key, and give every retry its result.
+
+        `name` scopes the keys, so it must stay the same when the function moves. `key` takes the
+        function's arguments. The exceptions in `retry_on` mean that nothing happened, and free
+        the key. The arguments in `ignore` may differ between retries.
+        """
+        check_text("The operation's name", name, MAX_KEY_LENGTH)
+        if not callable(key):
+            raise ConfigurationError("key= must be a function, such as lambda order: order.id.")
+        kinds = tuple(retry_on) if isinstance(retry_on, Collection) else (retry_on,)
+        if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
+            raise ConfigurationError(f"retry_on must hold kinds of Exception, not {retry_on!r}.")
+        policy = KeyPolicy(**options)
+        scope = sys._getframe(1).f_locals
+
+        def decorate(function: Any) -> Any:
+            if isinstance(function, classmethod | staticmethod):
+                return type(function)(decorate(function.__func__))
+            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+                raise ConfigurationError(
+                    f"{name!r} is a generator, whose work happens after its call has returned. "
+                    "Guard a function that returns a list, or the work for each item."
+                )
+            guard = _Guard(self._engine, name, function, key, ignore, kinds, policy, scope)
+            shell = _async_shell if _is_async(function) else _blocking_shell
+            return functools.wraps(function)(shell(guard, function))
+
+        return decorate
+
+
+class _Guard:
+    """The decisions about one function. The two shells below only call and wait."""
+
+    def __init__(
+        self,
+        engine: KeyEngine,
+        name: str,
+        function: Callable[..., Any],
+        key: Callable[..., Key],
+        ignore: Collection[str],
+        retry_on: tuple[type[Exception], ...],
+        policy: KeyPolicy,
+        scope: dict[str, Any],
+    ) -> None:
+        if policy.reconcile and _is_async(policy.reconcile) and not _is_async(function):
+            raise ConfigurationError(f"{name!r} is not async, so its on_crash must not be either.")
+        self._engine = engine
+        self._name = name
+        self._function = function
+        self._retry_on = retry_on
+        self._policy = policy
+        self._parameters = Parameters(function, ignore)
+        self._key_of = self._parameters.adapt(key)
+        self._results: Results | None = None
+        self._local_types = _local_types(function, scope)
+        self.bind = self._parameters.bind
+        self.reconcile = policy.reconcile and self._parameters.adapt(policy.reconcile)
+
+    def begin(self, arguments: Arguments) -> Coroutine[Any, Any, Attempt | Outcome]:
+        if self._results is None:  # Only now, since the annotation may name a later class.
+            self._results = Results(self._name, self._return_type())
+        label = "function", self._name, key_text(self._key_of(arguments))
+        request = KeyRequest(label, self._parameters.fingerprint(arguments))
+        return self._engine.begin(request, self._policy)
+
+    @property
+    def results(self) -> Results:
+        return cast(Results, self._results)
+
+    def returned(self, attempt: Attempt, result: object) -> Coroutine[Any, Any, None]:
+        keep = self._policy.store_result
+        return attempt.finish(self.results.record(result) if keep else NOT_STORED)
+
+    def raised(self, attempt: Attempt, error: Exception) -> Coroutine[Any, Any, None]:
+        if isinstance(error, self._retry_on):
+            attempt.release()
+        return attempt.finish(failure(error))
+
+    def refuse_coroutine(self, attempt: Attempt, coroutine: Coroutine[Any, Any, Any]) -> None:
+        coroutine.close()
+        if _is_async(inspect.unwrap(self._function)):
+            attempt.release()
+        raise ConfigurationError(
+            f"{self._name!r} returned a coroutine, which would run unguarded. "
+            "Put @once.idempotent directly on the `async def`."
+        )
+
+    @contextmanager
+    def reconciling(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise OutcomeUnknown(
+                f"The first attempt at {self._name!r} with this key stopped midway, and on_crash "
+                f"could not tell what it did ({error!r}). A retry will ask again."
+            ) from error
+
+    def verdict(self, verdict: object) -> object:
+        if verdict is None and not self.results.may_be_none:
+            raise TypeError("on_crash returned None. Return the result, or onceward.RERUN.")
+        if inspect.iscoroutine(verdict):
+            verdict.close()
+            raise TypeError("on_crash returned a coroutine, but the function is not async.")
+        return verdict
+
+    def _return_type(self) -> Any:
+        annotation = inspect.signature(self._function).return_annotation
+        if annotation is inspect.Signature.empty:
+            return Any
+        # The return alone, because parameters often name types imported only for type checkers.
+        holder = types.SimpleNamespace(__annotations__={"return": annotation})
+        module = getattr(inspect.unwrap(self._function), "__globals__", {})
+        try:
+            return typing.get_type_hints(holder, module, self._local_types)["return"]
+        except NameError as error:
+            if not self._policy.store_result:
+                return Any
+            raise ConfigurationError(
+                f"The return type of {self._name!r} is needed for replays, but {error}. "
+                "Import it outside `if TYPE_CHECKING`."
+            ) from None
+
+
+def _blocking_shell(guard: _Guard, function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        arguments = guard.bind(*args, **kwargs)
+        attempt = run_blocking(guard.begin(arguments))
+        if isinstance(attempt, Outcome):
+            return guard.results.replay(attempt)
+        token = guarded.set(attempt)
+        try:
+            result: object = RERUN
+            if attempt.recovering and guard.reconcile:
+                with guard.reconciling():
+                    result = guard.verdict(guard.reconcile(arguments))
+            if result is RERUN:
+                try:
+                    result = function(*args, **kwargs)
+                    if isinstance(result, types.CoroutineType):
+                        guard.refuse_coroutine(attempt, result)
+                except Exception as error:
+                    run_blocking(guard.raised(attempt, error))
+                    raise
+            run_blocking(guard.returned(attempt, result))
+            return result
+        finally:
+            attempt.abandon()  # Only interrupted or unexplained work has not ended by now.
+            guarded.reset(token)
+
+    return call
+
+
+def _async_shell(guard: _Guard, function: Callable[..., Any]) -> Callable[..., Any]:
+    async def call(*args: Any, **kwargs: Any) -> Any:
+        arguments = guard.bind(*args, **kwargs)
+        attempt = await guard.begin(arguments)
+        if isinstance(attempt, Outcome):
+            return guard.results.replay(attempt)
+        token = guarded.set(attempt)
+        try:
+            result: object = RERUN
+            if attempt.recovering and guard.reconcile:
+                with guard.reconciling():
+                    result = guard.verdict(await _off_loop(guard.reconcile, arguments))
+            if result is RERUN:
+                try:
+                    result = await function(*args, **kwargs)
+                except Exception as error:
+                    await guard.raised(attempt, error)
+                    raise
+            await guard.returned(attempt, result)
+            return result
+        finally:
+            attempt.abandon()
+            guarded.reset(token)
+
+    return call
+
+
+async def _off_loop(callback: Callable[[Arguments], Any], arguments: Arguments) -> object:
+    """A blocking callback runs on a thread. An async one only makes its coroutine there."""
+    answer = await sys.modules["asyncio"].to_thread(callback, arguments)
+    return await answer if inspect.isawaitable(answer) else answer
+
+
+def _is_async(function: Callable[..., Any]) -> bool:
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+
+
+def _local_types(function: Callable[..., Any], scope: dict[str, Any]) -> dict[str, Any]:
+    """Classes defined beside a nested function, which a postponed annotation may name."""
+    if scope is getattr(function, "__globals__", None):
+        return {}
+    return {name: value for name, value in scope.items() if isinstance(value, type)}
