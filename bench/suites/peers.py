@@ -1,0 +1,98 @@
+"""Us against the peers, on the work that both can do."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from functools import partial
+
+from bench import in_process, over_http
+from bench.over_http import Ingest, Keyed, app, handler_runs, our_server
+from bench.rows import Contender, Row, Target
+from bench.suites import FULL_STORES, KEY_STORES
+
+PEER = "fastest peer"
+BARE = "bare"
+
+_MIDDLEWARES = {
+    "sqlite": ["fastapi-idempotency-key"],
+    "postgres": ["idemkit"],
+    "redis": ["fastapi-idempotency-key", "idemkit"],
+}
+_DECORATORS = {"sqlite": "justonce", "postgres": "idemkit", "redis": "idemkit"}
+_SLOW_DISK_ROWS = ("asgi/new/*", "decorator/64/*", "decorator/1/new/*", "ingest/*", "jobs/*")
+
+
+def rows() -> Iterator[Row]:
+    for replays in (False, True):
+        yield from (_asgi(store, replays) for store in KEY_STORES)
+    yield from map(_ingest, FULL_STORES)
+    yield from map(_many_callers, KEY_STORES)
+    yield _one_caller("sqlite", replays=False)
+    yield _one_caller("sqlite", replays=True)
+    yield _one_caller("postgres", replays=False)
+
+
+def slow_disk_rows() -> Iterator[Row]:
+    """The rows that commit. The targets were set for a fast disk, so these show only ratios."""
+    for row in rows():
+        if any(fnmatchcase(row.name, pattern) for pattern in _SLOW_DISK_ROWS):
+            yield replace(
+                row,
+                name=f"slow-disk/{row.name}",
+                contenders=[c for c in row.contenders if c.group != BARE],
+                targets=[Target(t.against) for t in row.targets if t.against != BARE],
+            )
+
+
+def bare(subject: str, work: Keyed, **spec: str) -> Contender:
+    launch = partial(app, subject, **spec)
+    return over_http.contender(launch, "sqlite", replace(work, guarded=False), "bare app", BARE)
+
+
+def _asgi(store: str, replays: bool) -> Row:
+    work = Keyed(replays)
+    contenders = [over_http.contender(partial(app, "apps:onceward_asgi"), store, work)]
+    for name in _MIDDLEWARES[store]:
+        launch = partial(app, f"apps:{name.replace('-', '_')}", is_peer=True)
+        contenders.append(over_http.contender(launch, store, work, name, PEER, is_peer=True))
+    targets = [Target(PEER, 2.5 if replays or store == "redis" else 4)]
+    if store == "sqlite" and not replays:
+        contenders.append(bare("apps:starlette", work))
+        targets.append(Target(BARE, 0.55))
+    return Row(f"asgi/{'replay' if replays else 'new'}/{store}", "requests", contenders, targets)
+
+
+def _ingest(store: str) -> Row:
+    launch = partial(app, "ingest_baseline:application", is_peer=True)
+    work, name = Ingest(effects=handler_runs), "FastAPI + unique index"
+    contenders = [
+        over_http.contender(our_server, store, Ingest()),
+        over_http.contender(launch, store, work, name, PEER, is_peer=True),
+    ]
+    return Row(f"ingest/{store}", "events", contenders, [Target(PEER, 4)])
+
+
+def _many_callers(store: str) -> Row:
+    library = _DECORATORS[store]
+    calls = partial(in_process.contender, kind=store, replays=False)
+    peer = partial(calls, group=PEER, is_peer=True, library=library)
+    contenders = [
+        calls("functions:concurrent", library="onceward", callers=64),
+        peer("functions:concurrent", name=library, callers=64),
+    ]
+    if library == "justonce":  # It is at its best with no concurrency at all.
+        contenders.append(peer("functions:blocking", name="justonce, one caller", callers=1))
+    return Row(f"decorator/64/new/{store}", "calls", contenders, [Target(PEER, 4)])
+
+
+def _one_caller(store: str, replays: bool) -> Row:
+    """Each library is called in its faster way: idemkit is async inside, the others block."""
+    library = _DECORATORS[store]
+    calls = partial(in_process.contender, kind=store, callers=1, replays=replays)
+    style = "functions:concurrent" if library == "idemkit" else "functions:blocking"
+    contenders = [
+        calls("functions:blocking", library="onceward"),
+        calls(style, name=library, group=PEER, is_peer=True, library=library),
+    ]
+    name = f"decorator/1/{'replay' if replays else 'new'}/{store}"
+    return Row(name, "calls", contenders, [Target(PEER, 1)])
