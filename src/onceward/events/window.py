@@ -38,7 +38,7 @@ def _ingest(tx: Transaction, items: list[tuple[str, Batch]]) -> list[IngestResul
     return [results[place] for place in range(len(items))]
 
 
-INGEST = Step(_ingest, Mode.GROUP)
+INGEST = Step(_ingest, Mode.GROUP, overlaps=True)
 
 
 class _Intake:

@@ -58,7 +58,7 @@ _Answer = Ran[Any] | KeyRecord | bool
 
 @cache
 def _keyed(step: Step[Any, Any]) -> Step[_Keyed, _Answer]:
-    return Step(partial(_claim_run_finish, step), step.mode)
+    return Step(partial(_claim_run_finish, step), step.mode, step.overlaps)
 
 
 def _claim_run_finish(step: Step[Any, Any], tx: Transaction, items: list[_Keyed]) -> list[_Answer]:

@@ -20,6 +20,7 @@ R = TypeVar("R")
 _MAX_GROUP_WEIGHT = 10_000
 #: What a request weighs by itself, so that a group has at most 500.
 _REQUEST_WEIGHT = 20
+_OVERLAPPING_GROUP_WEIGHT = 1500
 _UNGROUPED_WIDTH = 4
 _MAX_TRIES = 5
 
@@ -34,6 +35,8 @@ class Step(Generic[Item, R]):
 
     apply: Callable[[Transaction, list[Item]], Sequence[R | Exception]]
     mode: Mode
+    #: Whether two of its groups may be in flight at once, and so commit in either order.
+    overlaps: bool = False
 
 
 def _run_each(tx: Transaction, works: list[Callable[[Transaction], Any]]) -> list[Any]:
@@ -102,6 +105,8 @@ class Store:
             return self._writer_lane
         if step is _READ or step.mode is Mode.ALONE:
             return Lane(self._commit, width=_UNGROUPED_WIDTH, max_weight=1)
+        if step.overlaps:  # One group is prepared in Python while the server works on the other.
+            return Lane(self._commit, width=2, max_weight=_OVERLAPPING_GROUP_WEIGHT)
         return Lane(self._commit, width=1, max_weight=_MAX_GROUP_WEIGHT)
 
     def _commit(self, group: list[Request]) -> None:

@@ -2,22 +2,25 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from onceward.store.event_ids import hash_ids, ids_in
+from onceward.store.event_storage import ChunkCodec, hash_ids
 from onceward.store.postgres.sql import Sql
 from onceward.store.tables.events import Chunk, Draft
 
-# Sorted, so that two writers with ids in common cannot deadlock. Gives the ids that were known.
+# Sorted, so that two writers with ids in common cannot deadlock. Gives the ids that were known,
+# and looks for them only if there were any.
 _REMEMBER = """
 WITH offered AS MATERIALIZED (
-    SELECT * FROM unnest($1::text::uuid[], $2::text::bigint[], $3::text::bigint[])
-    AS o (hash, chunk, expires_at)
+    SELECT unnest($1::text::uuid[]) AS hash, unnest($2::text::bigint[]) AS chunk,
+           unnest($3::text::bigint[]) AS late_expiry
 ), remembered AS (
-    INSERT INTO onceward.event_ids AS e SELECT * FROM offered ORDER BY hash
+    INSERT INTO onceward.event_ids AS e
+    SELECT hash, chunk, coalesce(late_expiry, $4) FROM offered ORDER BY hash
     ON CONFLICT (hash) DO UPDATE SET chunk = excluded.chunk, expires_at = excluded.expires_at
-    WHERE e.expires_at <= $4
+    WHERE e.expires_at <= $5
     RETURNING hash
 )
 SELECT uuid_send(hash) FROM (SELECT hash FROM offered EXCEPT ALL SELECT hash FROM remembered) known
+WHERE (SELECT count(*) FROM remembered) < $6
 """
 
 _PUBLISH = """
@@ -43,6 +46,7 @@ class PostgresEvents:
     def __init__(self, sql: Sql, now: Callable[[], int]) -> None:
         self._sql = sql
         self._now = now
+        self._codec = ChunkCodec()
 
     def append(self, org: str, drafts: Sequence[Draft], expires_at: int) -> set[str]:
         chunk_ids = self._sql.value(
@@ -51,17 +55,17 @@ class PostgresEvents:
         )
         ids: list[str] = []
         chunks: list[str] = []
-        expiries: list[str] = []
+        late: dict[str, int] = {}
         for draft, chunk in zip(drafts, chunk_ids, strict=True):
             ids += draft.ids
             chunks += [str(chunk)] * len(draft.ids)
-            if late := draft.late_expiries:
-                expiries += [str(late.get(id, expires_at)) for id in draft.ids]
-            else:
-                expiries += [str(expires_at)] * len(draft.ids)
+            late |= draft.late_expiries
         hashes = hash_ids(org, ids)
+        expiries = [str(late.get(id, "NULL")) for id in ids] if late else []
         rows = self._sql.rows(
-            _REMEMBER, _uuids(hashes), _array(chunks), _array(expiries), self._now()
+            _REMEMBER,
+            *(_uuids(hashes), _array(chunks), _array(expiries)),
+            *(expires_at, self._now(), len(ids)),
         )
         id_of = dict(zip(hashes, ids, strict=True)) if rows else {}
         known = {id_of[hash] for (hash,) in rows}
@@ -73,7 +77,8 @@ class PostgresEvents:
             if len(dropped) < len(draft.ids):
                 total += len(draft.ids) - len(dropped)
                 sweep_at = max(draft.late_expiries.values(), default=expires_at)
-                published.append((chunk, total, sweep_at, draft.encode_without(dropped)))
+                packed = self._codec.pack(draft.encode_without(dropped))
+                published.append((chunk, total, sweep_at, packed))
         if published:
             *numbers, events = zip(*published, strict=True)
             arrays = [_array(map(str, column)) for column in numbers]
@@ -89,7 +94,7 @@ class PostgresEvents:
             f"SELECT id, {_CHUNK} WHERE id = ANY ($1::text::bigint[]) ORDER BY last_position",
             _array(map(str, located)),
         )
-        return [(Chunk(*columns), located[chunk]) for chunk, *columns in rows]
+        return [(self._codec.chunk(*columns), located[chunk]) for chunk, *columns in rows]
 
     def read(self, org: str, after: int, limit: int) -> list[Chunk]:
         rows = self._sql.rows(
@@ -98,7 +103,7 @@ class PostgresEvents:
             ) ORDER BY last_position""",
             *(org, after, limit),
         )
-        return [Chunk(*row) for row in rows]
+        return [self._codec.chunk(*row) for row in rows]
 
     def head(self, org: str) -> int:
         return self._sql.value("SELECT head FROM onceward.feeds WHERE org = $1", org) or 0
@@ -111,7 +116,7 @@ class PostgresEvents:
             )) RETURNING org, events""",
             *(expired_by, max_chunks),
         )
-        hashes = [hash for org, events in due for hash in hash_ids(org, ids_in(events))]
+        hashes = [hash for org, events in due for hash in self._codec.hashes_in(org, events)]
         # A locked id is being reused by a writer, and so is no longer ours to forget. If that
         # writer rolls back, one expired row stays behind, which every reader ignores.
         self._sql.change(

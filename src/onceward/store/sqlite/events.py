@@ -4,21 +4,21 @@ from collections.abc import Callable, Collection, Sequence
 
 import msgspec
 
-from onceward.store.event_ids import hash_ids, ids_in
+from onceward.store.event_storage import ChunkCodec, hash_ids
+from onceward.store.sqlite.id_index import IdIndex
 from onceward.store.sqlite.sql import Sql
 from onceward.store.tables.events import Chunk, Draft
 
-# Hashes travel as one blob. The JSON array gives a number for each, and so its place in the blob.
-_HASH = "substr(?1, j.key * 16 + 1, 16)"
-_LOOK_UP = f"""
-SELECT json_group_array(json_array(j.key, chunk))
-FROM json_each(?2) j CROSS JOIN onceward_event_ids ON hash = {_HASH}
-"""
-_REMEMBER = f"INSERT OR REPLACE INTO onceward_event_ids SELECT {_HASH}, value FROM json_each(?2) j"
-_FORGET = f"""
-DELETE FROM onceward_event_ids WHERE chunk = ?3 AND hash IN (SELECT {_HASH} FROM json_each(?2) j)
-"""
 _CHUNK = "SELECT last_position, accepted_at, events FROM onceward_chunks"
+_LATEST = """
+SELECT coalesce((SELECT head FROM onceward_feeds WHERE org = ?), 0),
+       coalesce((SELECT max(id) FROM onceward_chunks), 0)
+"""
+_PUBLISH = """
+INSERT INTO onceward_chunks (
+    org, accepted_at, expires_at, id, last_position, late_expiries, sweep_at, events
+) SELECT ?1, ?2, ?3, * FROM ({rows})
+"""
 
 _encode = msgspec.json.encode
 
@@ -27,39 +27,47 @@ class SqliteEvents:
     def __init__(self, sql: Sql, now: Callable[[], int]) -> None:
         self._sql = sql
         self._now = now
+        self._index = IdIndex(sql)
+        self._codec = ChunkCodec()
 
     def append(self, org: str, drafts: Sequence[Draft], expires_at: int) -> set[str]:
         ids = [id for draft in drafts for id in draft.ids]
-        hashes = dict(zip(ids, hash_ids(org, ids), strict=True))
-        known = set().union(*self._locate(hashes).values())
-        head = self.head(org)
+        hashes = hash_ids(org, ids)
+        ordered = sorted(hashes)
+        known = set().union(*self._locate(ids, hashes, ordered).values())
+        # The write lock is ours, so nobody else takes these numbers.
+        head, chunk = self._sql.rows(_LATEST, org)[0]
         chunk_of: dict[bytes, int] = {}
+        rows = []
+        end = 0
         for draft in drafts:
-            if new := [hashes[id] for id in draft.ids if id not in known]:
+            start, end = end, end + len(draft.ids)
+            new = hashes[start:end]
+            if dropped := known and known.intersection(draft.ids):
+                new = [hash for id, hash in zip(draft.ids, new, strict=True) if id not in dropped]
+            if new:
                 head += len(new)
-                chunk = self._sql.value(
-                    "INSERT INTO onceward_chunks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?) RETURNING id",
-                    *(org, head, self._now(), expires_at),
-                    _encode(draft.late_expiries) if draft.late_expiries else None,
-                    max(draft.late_expiries.values(), default=expires_at),
-                    draft.encode_without(known if len(new) < len(draft.ids) else ()),
-                )
-                chunk_of.update(dict.fromkeys(new, chunk))
-        if chunk_of:
-            ordered = sorted(chunk_of)
-            chunks = _encode([chunk_of[hash] for hash in ordered]).decode()
-            self._sql.change(_REMEMBER, b"".join(ordered), chunks)
+                chunk += 1
+                chunk_of |= dict.fromkeys(new, chunk)
+                late = draft.late_expiries
+                sweep_at = max(late.values(), default=expires_at)
+                packed = self._codec.pack(draft.encode_without(dropped))
+                rows.append((chunk, head, _encode(late) if late else None, sweep_at, packed))
+        if rows:
+            if known:
+                ordered = [hash for hash in ordered if hash in chunk_of]
+            self._sql.change_for(_PUBLISH, rows, org, self._now(), expires_at)
+            self._index.add(ordered, [chunk_of[hash] for hash in ordered])
             self._sql.change("INSERT OR REPLACE INTO onceward_feeds VALUES (?, ?)", org, head)
         return known
 
     def known(self, org: str, ids: Collection[str]) -> set[str]:
-        return set().union(*self._locate(dict(zip(ids, hash_ids(org, ids), strict=True))).values())
+        return set().union(*self._find(org, ids).values())
 
     def chunks_of(self, org: str, ids: Collection[str]) -> list[tuple[Chunk, set[str]]]:
-        located = self._locate(dict(zip(ids, hash_ids(org, ids), strict=True)))
         return [
-            (Chunk(*self._sql.rows(f"{_CHUNK} WHERE id = ?", chunk)[0]), located[chunk])
-            for chunk in sorted(located)
+            (self._codec.chunk(*self._sql.rows(f"{_CHUNK} WHERE id = ?", chunk)[0]), found)
+            for chunk, found in sorted(self._find(org, ids).items())
         ]
 
     def read(self, org: str, after: int, limit: int) -> list[Chunk]:
@@ -69,7 +77,7 @@ class SqliteEvents:
             ) ORDER BY last_position""",
             *(org, after, limit),
         )
-        return [Chunk(*row) for row in rows]
+        return [self._codec.chunk(*row) for row in rows]
 
     def head(self, org: str) -> int:
         return self._sql.value("SELECT head FROM onceward_feeds WHERE org = ?", org) or 0
@@ -79,10 +87,13 @@ class SqliteEvents:
             "SELECT id, org, events FROM onceward_chunks WHERE sweep_at <= ? LIMIT ?",
             *(expired_by, max_chunks),
         )
-        for chunk, org, events in due:
-            hashes = hash_ids(org, ids_in(events))
-            self._sql.change(_FORGET, b"".join(hashes), _places(hashes), chunk)
-            self._sql.change("UPDATE onceward_chunks SET sweep_at = NULL WHERE id = ?", chunk)
+        if due:
+            hashes = [hash for _, org, events in due for hash in self._codec.hashes_in(org, events)]
+            self._index.remove(hashes, [chunk for chunk, _, _ in due])
+            self._sql.change_for(
+                "UPDATE onceward_chunks SET sweep_at = NULL WHERE id IN ({rows})",
+                [(chunk,) for chunk, _, _ in due],
+            )
         return len(due)
 
     def sweep_events(self, accepted_before: int, max_chunks: int) -> int:
@@ -93,13 +104,20 @@ class SqliteEvents:
             *(accepted_before, max_chunks),
         )
 
-    def _locate(self, hashes: dict[str, bytes]) -> dict[int, set[str]]:
+    def _find(self, org: str, ids: Collection[str]) -> dict[int, set[str]]:
+        hashes = hash_ids(org, ids)
+        return self._locate(ids, hashes, sorted(hashes))
+
+    def _locate(
+        self, ids: Collection[str], hashes: list[bytes], ordered: list[bytes]
+    ) -> dict[int, set[str]]:
         """The ids that have not expired, by their chunk."""
-        ids = list(hashes)
-        hits = self._sql.value(_LOOK_UP, b"".join(hashes.values()), _places(ids))
+        if not (hits := self._index.look_up(ordered)):
+            return {}
+        id_of = dict(zip(hashes, ids, strict=True))
         located: dict[int, set[str]] = {}
-        for place, chunk in msgspec.json.decode(hits):
-            located.setdefault(chunk, set()).add(ids[place])
+        for hash, chunk in hits:
+            located.setdefault(chunk, set()).add(id_of[hash])
         for chunk, late_expiries in self._sql.rows_for(
             """SELECT id, late_expiries FROM onceward_chunks
             WHERE expires_at <= ?1 AND id IN ({rows})""",
@@ -110,7 +128,3 @@ class SqliteEvents:
             if alive := {id for id in located.pop(chunk) if late.get(id, 0) > self._now()}:
                 located[chunk] = alive
         return located
-
-
-def _places(items: Collection[object]) -> str:
-    return f"[{('0,' * len(items))[:-1]}]"

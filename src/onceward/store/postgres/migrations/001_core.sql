@@ -39,13 +39,13 @@ CREATE INDEX keys_expiry ON onceward.keys (org, expires_at);
 CREATE INDEX keys_failed ON onceward.keys (org, expires_at) WHERE failed;
 
 -- The busy statements are functions, which keep their plans without prepared statements. A plan
--- made while the table was empty must not scan it, hence the settings on each.
+-- made while the table was empty must not scan it later: hence the settings on each, and lookups
+-- by one id at a time where a join would leave the planner a choice.
 
 -- An insert that met an uncommitted claim would wait for it, and hold up its whole group. So every
 -- claim first tries an advisory lock, and is left out if another transaction has that.
 CREATE FUNCTION onceward.claim_keys(claims json) RETURNS json LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off
-SET plan_cache_mode = force_generic_plan AS $$
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     now bigint := onceward.begin_write();
     answers json;
@@ -60,8 +60,9 @@ BEGIN
         SELECT a.*, k.owner AS holder, k.fingerprint AS held_fingerprint,
                k.credentials AS held_credentials, k.outcome,
                k.expires_at IS NULL AND k.lease_until <= now AS lapsed
-        FROM asked a LEFT JOIN onceward.keys k
-        ON k.id = a.key_id AND coalesce(k.expires_at > now, true)
+        FROM asked a LEFT JOIN LATERAL (
+            SELECT * FROM onceward.keys WHERE id = a.key_id OFFSET 0
+        ) k ON coalesce(k.expires_at > now, true)
     ), won AS (
         INSERT INTO onceward.keys AS k
             (id, org, label, fingerprint, credentials, owner, started_at, lease_until)
@@ -96,23 +97,27 @@ END $$;
 
 -- Gives the owners whose outcome this call recorded.
 CREATE FUNCTION onceward.finish_keys(completions json) RETURNS json LANGUAGE plpgsql
-SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off
-SET plan_cache_mode = force_generic_plan AS $$
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     now bigint := onceward.begin_write();
-    owners json;
+    owners bigint[] := '{}';
+    c record;
 BEGIN
-    WITH finished AS (
-        UPDATE onceward.keys k
-        SET outcome = decode(c.outcome, 'base64'), failed = c.failed,
-            finished_at = now, expires_at = now + c.retention_ms
+    FOR c IN
+        SELECT decode(id, 'base64') AS id, owner, decode(outcome, 'base64') AS outcome, failed,
+               retention_ms
         FROM json_to_recordset(completions)
-            AS c (id text, owner bigint, outcome text, failed boolean, retention_ms bigint)
-        WHERE k.id = decode(c.id, 'base64') AND k.owner = c.owner AND k.finished_at IS NULL
-        RETURNING k.owner
-    )
-    SELECT coalesce(json_agg(owner), '[]') INTO owners FROM finished;
-    RETURN owners;
+            AS (id text, owner bigint, outcome text, failed boolean, retention_ms bigint)
+    LOOP
+        UPDATE onceward.keys
+        SET outcome = c.outcome, failed = c.failed,
+            finished_at = now, expires_at = now + c.retention_ms
+        WHERE id = c.id AND owner = c.owner AND finished_at IS NULL;
+        IF FOUND THEN
+            owners := owners || c.owner;
+        END IF;
+    END LOOP;
+    RETURN to_json(owners);
 END $$;
 
 CREATE TABLE onceward.tokens (

@@ -10,10 +10,9 @@ CREATE TABLE onceward.chunks (
     accepted_at bigint NOT NULL,
     sweep_at bigint,  -- When the last of its ids expires. NULL once they are swept.
     org text COLLATE "C" NOT NULL,
-    events bytea NOT NULL,
+    events bytea NOT NULL,  -- A JSON array, compressed with Zstandard.
     UNIQUE (org, last_position)
 );
--- The default compression would cost more time than all the rest of the insert.
 ALTER TABLE onceward.chunks ALTER events SET STORAGE EXTERNAL;
 CREATE INDEX chunks_sweep ON onceward.chunks (sweep_at, accepted_at);
 
