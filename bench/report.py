@@ -10,7 +10,7 @@ from typing import Any
 from bench.rows import US, Result, Target
 
 HEADER = (
-    "| Row | Contender | Per second | Spread | p99 ms | CPU µs | Store CPU µs | Peak MB | Result |\n"
+    "| Row | Contender | Per second | Spread | p99 ms | CPU µs | Store µs | Peak MB | Result |\n"
     "|---|---|--:|--:|--:|--:|--:|--:|---|"
 )
 _COLUMNS = ("p99_ms", "cpu_us", "store_cpu_us", "peak_mb")
