@@ -116,11 +116,15 @@ class Resources(Mechanism):
         )
         return page_of(rows, limit, _decode)
 
-    def _get(self, tx: Transaction, id: str, *, lock: bool = False) -> Resource:
+    def look_up(self, tx: Transaction, id: str, *, lock: bool = False) -> Resource | None:
+        """With `lock`, whoever else locks or changes it waits until this transaction ends."""
         document = tx.resources.get(self.org, id, lock=lock) if is_record_id(id) else None
-        if document is None:
-            raise NotFound(f"No resource has the id {id!r:.200}.")
-        return _decode(document)
+        return None if document is None else _decode(document)
+
+    def _get(self, tx: Transaction, id: str, *, lock: bool = False) -> Resource:
+        if resource := self.look_up(tx, id, lock=lock):
+            return resource
+        raise NotFound(f"No resource has the id {id!r:.200}.")
 
 
 def _check_key(key: str) -> str:

@@ -30,6 +30,7 @@ def document(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
         [Error, *(endpoint.takes or Any for endpoint in endpoints)],
         ref_template="#/components/schemas/{name}",
     )
+    _show_decimals_as_numbers(schemas)
     paths: dict[str, dict[str, object]] = {}
     for endpoint, schema in zip(endpoints, taken, strict=True):
         parameters: list[object] = [
@@ -70,6 +71,17 @@ def document(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
             "securitySchemes": {"bearer": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _show_decimals_as_numbers(schema: object) -> None:
+    """msgspec describes a `Decimal` as a string, but ours travel as JSON numbers."""
+    if isinstance(schema, dict):
+        if schema.get("format") == "decimal":
+            schema["type"] = "number"
+        schema = list(schema.values())
+    if isinstance(schema, list):
+        for part in schema:
+            _show_decimals_as_numbers(part)
 
 
 def _json(schema: object) -> dict[str, object]:

@@ -1,3 +1,96 @@
+"""Metronome's endpoints for alerts. They are stored and read back, and never evaluated."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from onceward.resources import ALERT
 from onceward.server.api import Api
+from onceward.server.call import Call
+from onceward.server.metronome.account import Account
+from onceward.server.metronome.records import Records
+from onceward.server.metronome.shapes import ById, Json, Name, Number, UniquenessKey, Written
+from onceward.server.metronome.term_shapes import AccessType
+from onceward.server.metronome.terms import stamp, with_references
+from onceward.store.contract import Transaction
+from onceward.times import from_ms
 
 api = Api()
+
+AlertType = Literal[
+    "invoice_total_reached",
+    "low_credit_balance_reached",
+    "low_remaining_commit_balance_reached",
+    "low_remaining_commit_percentage_reached",
+    "low_remaining_contract_credit_and_commit_balance_reached",
+    "low_remaining_contract_credit_and_commit_percentage_reached",
+    "low_remaining_contract_credit_balance_reached",
+    "low_remaining_contract_credit_percentage_reached",
+    "low_remaining_credit_percentage_reached",
+    "low_remaining_days_for_commit_segment_reached",
+    "low_remaining_days_for_contract_credit_segment_reached",
+    "low_remaining_days_in_plan_reached",
+    "low_remaining_seat_balance_reached",
+    "monthly_invoice_total_spend_threshold_reached",
+    "spend_threshold_reached",
+    "usage_threshold_reached",
+]
+
+
+class CreateAlert(Written):
+    alert_type: AlertType
+    name: Name
+    threshold: Number
+    uniqueness_key: UniquenessKey | None = None
+    #: Without it, the alert is for every customer.
+    customer_id: str | None = None
+    plan_id: str | None = None
+    billable_metric_id: str | None = None
+    credit_type_id: str | None = None
+    access_type: AccessType | None = None
+    evaluate_on_create: bool | None = None
+    credit_grant_type_filters: list[str] | None = None
+    invoice_types_filter: list[str] | None = None
+    alert_specifiers: list[Json] | None = None
+    custom_field_filters: list[Json] | None = None
+    group_values: list[Json] | None = None
+    seat_filter: Json | None = None
+
+
+@api.post("/v1/alerts/create", CreateAlert)
+def create_alert(call: Call, tx: Transaction, body: CreateAlert) -> object:
+    """Create an alert, unless its uniqueness key is in use."""
+    members = with_references(body.as_json()) | stamp(from_ms(tx.now), call.actor)
+    members["type"] = members.pop("alert_type")
+    if body.customer_id is None:
+        alert = Records(call, tx).create(ALERT, members, None)
+    else:
+        alert = Account(call, tx, body.customer_id).create(ALERT, members)
+    return {"data": {"id": alert["id"]}}
+
+
+class ArchiveAlert(ById):
+    release_uniqueness_key: bool = False
+
+
+@api.post("/v1/alerts/archive", ArchiveAlert)
+def archive_alert(call: Call, tx: Transaction, body: ArchiveAlert) -> object:
+    """Archive an alert, and free its uniqueness key if asked."""
+    id = Records(call, tx).get(ALERT, body.id, None)["id"]
+    call.once.resources.archive.within(tx, id, release_uniqueness_key=body.release_uniqueness_key)
+    return {"data": {"id": id}}
+
+
+class GetAlert(Struct):
+    customer_id: str
+    alert_id: str
+
+
+@api.post("/v1/customer-alerts/get", GetAlert, writes=False)
+def get_alert(call: Call, tx: Transaction, body: GetAlert) -> object:
+    """Read an alert that applies to a customer."""
+    customer = call.once.customers.get.within(tx, body.customer_id)
+    alert = Records(call, tx).get(ALERT, body.alert_id, customer.id)
+    alert["status"] = "archived" if "archived_at" in alert else "enabled"
+    alert["updated_at"] = alert.get("archived_at", alert["created_at"])
+    return {"data": {"alert": alert, "customer_status": None}}

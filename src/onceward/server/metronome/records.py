@@ -1,0 +1,79 @@
+"""Keeps the API's objects as resources, and pages through them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from itertools import islice
+
+from onceward.errors import InvalidInput, NotFound
+from onceward.resources import Resource
+from onceward.server.call import Call
+from onceward.server.metronome.shapes import Json
+from onceward.store.contract import Transaction
+
+CONTRACT, CONTRACT_EDIT, COMMIT, CREDIT = "contract", "contract_edit", "commit", "credit"
+
+#: Python may store any data under these kinds. The API shows only what has its own shape.
+_MEMBER = "metronome"
+_SCAN = 500
+
+
+class Records:
+    def __init__(self, call: Call, tx: Transaction) -> None:
+        self._resources = call.once.resources
+        self._tx = tx
+
+    def create(self, kind: str, members: Json, parent: str | None) -> Json:
+        data = dict(members)
+        key = data.pop("uniqueness_key", None)
+        return _shown(
+            self._resources.create.within(
+                self._tx, kind, {_MEMBER: data}, uniqueness_key=key, parent=parent
+            )
+        )
+
+    def get(self, kind: str, id: str, customer_id: str | None, *, lock: bool = False) -> Json:
+        """With `customer_id`, another customer's record is not found."""
+        found = self._resources.look_up(self._tx, id, lock=lock)
+        if found and found.kind == kind and _MEMBER in found.data:
+            if customer_id is None or found.parent in (None, customer_id):
+                return _shown(found)
+            raise NotFound(f"The {kind} {id} belongs to another customer. Check `customer_id`.")
+        raise NotFound(f"No {kind} has the id {id!r:.200}.")
+
+    def each(self, kind: str, parent: str) -> Iterator[Json]:
+        """Oldest first."""
+        after: str | None = ""
+        while after is not None:
+            page = self._resources.list.within(
+                self._tx, kind, parent=parent, after=after, limit=_SCAN
+            )
+            yield from (_shown(found) for found in page.items if _MEMBER in found.data)
+            after = page.next
+
+
+def _shown(resource: Resource) -> Json:
+    optional = {"uniqueness_key": resource.uniqueness_key, "archived_at": resource.archived_at}
+    return {"id": resource.id, **resource.data[_MEMBER], **present(optional)}
+
+
+def present(members: Json) -> Json:
+    return {name: value for name, value in members.items() if value is not None}
+
+
+def time_of(members: Json, name: str) -> datetime:
+    return datetime.fromisoformat(members[name])
+
+
+def skip_to(cursor: str | None, records: Iterable[Json]) -> Iterator[Json]:
+    """What follows a page. A cursor is the id of the page's last record, so none can shift it."""
+    rest = iter(records)
+    if cursor and not any(record["id"] == cursor for record in rest):
+        raise InvalidInput("The cursor is not of this list. Pass it exactly as a reply gave it.")
+    return rest
+
+
+def first_page(
+    records: Iterable[Json], wanted: Callable[[Json], bool], limit: int
+) -> tuple[list[Json], str | None]:
+    found = list(islice(filter(wanted, records), limit + 1))
+    return found[:limit], found[limit - 1]["id"] if len(found) > limit else None
