@@ -56,7 +56,7 @@ class Dispatcher:
             reply = _UNRECORDED_FAILURE
         finally:
             admission.requests -= 1
-            admission.release(call.held_bytes)
+            call.release()
         await send_reply(send, reply)
 
     async def _answer(self, call: Call) -> Outcome:
