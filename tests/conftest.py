@@ -4,10 +4,12 @@ import pytest
 
 from onceward import Onceward
 from onceward.testing import Clock
+from tests.support.pgbouncer import PgBouncer
 from tests.support.postgres import Postgres
+from tests.support.redis import Redis, RedisCluster
 
 FULL_STORES = ["sqlite", "postgres"]
-KEY_STORES = [*FULL_STORES]
+KEY_STORES = [*FULL_STORES, "pgbouncer", "redis", "redis_cluster"]
 
 
 @pytest.fixture
@@ -21,6 +23,24 @@ def postgres():
         yield server
 
 
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    with PgBouncer(postgres) as pooler:
+        yield pooler
+
+
+@pytest.fixture(scope="session")
+def redis():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_cluster():
+    with RedisCluster() as cluster:
+        yield cluster
+
+
 @pytest.fixture
 def sqlite_url(tmp_path):
     return f"sqlite:///{tmp_path}/onceward.db"
@@ -29,6 +49,21 @@ def sqlite_url(tmp_path):
 @pytest.fixture
 def postgres_url(postgres):
     return postgres.new_database()
+
+
+@pytest.fixture
+def pgbouncer_url(pgbouncer):
+    return pgbouncer.new_database()
+
+
+@pytest.fixture
+def redis_url(redis):
+    return redis.new_store()
+
+
+@pytest.fixture
+def redis_cluster_url(redis_cluster):
+    return redis_cluster.new_store()
 
 
 @pytest.fixture(params=FULL_STORES)

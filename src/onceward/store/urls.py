@@ -18,6 +18,10 @@ def open_backend(url: str) -> Backend:
             from onceward.store.postgres.backend import PostgresBackend
 
             return PostgresBackend(url)
+        if scheme in ("redis", "rediss"):
+            from onceward.store.redis.backend import RedisBackend
+
+            return RedisBackend(url)
     except ModuleNotFoundError as error:
         extra = "postgres" if scheme.startswith("postgres") else "redis"
         raise ConfigurationError(

@@ -1,1 +1,1 @@
-"""Redis and Valkey, Cluster included, for keys alone."""
+"""Keys on Redis or Valkey, a single server or a Cluster."""

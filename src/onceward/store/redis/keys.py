@@ -1,0 +1,164 @@
+"""Keys on Redis. A group is one script call for each shard, with one packed argument a key.
+
+lua/records.lua describes what is stored.
+"""
+
+from collections.abc import Sequence
+from itertools import chain
+from operator import attrgetter
+from struct import Struct
+from typing import Any
+
+from onceward.errors import OncewardError
+from onceward.store.redis.scripts import Script
+from onceward.store.redis.shards import Shard, Shards, or_raise
+from onceward.store.tables.keys import Claim, Completion, KeyFilter, KeyRecord, KeyRow, Lease
+
+_CLAIM, _FINISH, _RENEW, _RELEASE, _GET, _FIND, _BROWSE, _COUNT, _SWEEP = (
+    Script(name, using=("now", "records"))
+    for name in ("claim", "finish", "renew", "release", "get", "find", "browse", "count", "sweep")
+)
+
+#: Keeps a script short, and within Lua's limit on the arguments of one command.
+_KEYS_PER_CALL = 500
+
+# Owners travel as 8 bytes, since Lua's numbers are doubles.
+_pack_claim = Struct(">16sqqqdIIIH").pack
+_pack_completion = Struct(">16sqd?").pack
+_pack_lease = Struct(">16sqd").pack
+_pack_release = Struct(">16sq?").pack
+#: Whether the lease has lapsed, and then a record up to its texts.
+_SHOWN = Struct(">?qBdddIIIH")
+_UNFINISHED, _FAILED = 0, 2
+_ID_BYTES = 16
+
+
+class RedisKeys:
+    """Where only some of a group's nodes fail, `claim` and `finish` give a `StoreUnavailable` in
+    the place of each key on those, which a step raises to that key's caller alone.
+    """
+
+    def __init__(self, shards: Shards) -> None:
+        self._shards = shards
+
+    def claim(self, claims: Sequence[Claim]) -> list[KeyRecord | bool]:
+        return [
+            answer == 1 or (_record(answer) if type(answer) is bytes else answer)
+            for answer in self._scatter(_CLAIM, [_packed_claim(claim) for claim in claims])
+        ]
+
+    def finish(self, completions: Sequence[Completion]) -> list[bool]:
+        packed = [
+            _pack_completion(c.id, c.owner, c.retention_ms, c.failed) + c.outcome
+            for c in completions
+        ]
+        return [a == 1 if type(a) is int else a for a in self._scatter(_FINISH, packed)]
+
+    def renew(self, leases: Sequence[Lease]) -> None:
+        packed = [_pack_lease(lease.id, lease.owner, lease.lease_ms) for lease in leases]
+        or_raise(self._scatter(_RENEW, packed))
+
+    def release(self, id: bytes, owner: int, *, even_if_done: bool = False) -> bool:
+        packed = _pack_release(id, owner, even_if_done)
+        return bool(self._shards.call(_RELEASE, self._shards.of(id), packed))
+
+    def get(self, id: bytes) -> KeyRecord | None:
+        shown = self._shards.call(_GET, self._shards.of(id), id)
+        return None if shown is None else _record(shown)
+
+    def find(self, org: str, id_prefix: bytes, limit: int) -> list[KeyRow]:
+        rows = self._shards.call(_FIND, self._shards.of(id_prefix), org, id_prefix, limit)
+        return [_row(row) for row in rows]
+
+    def browse(self, org: str, state: KeyFilter, limit: int) -> list[KeyRow]:
+        rows = map(_row, chain.from_iterable(self._shards.call_all(_BROWSE, org, state, limit)))
+        newest = attrgetter("expires_at" if state in ("done", "failed") else "started_at")
+        return sorted(rows, key=newest, reverse=True)[:limit]
+
+    def count(self, org: str, state: KeyFilter) -> int:
+        return int(sum(self._shards.call_all(_COUNT, org, state)))
+
+    def sweep(self, limit: int) -> int:
+        swept = 0
+        shards = self._shards.all
+        # The shards share the limit, and those that use up their part share what is left.
+        while shards and (left := limit - swept):
+            asked, waiting = shards[:left], shards[left:]
+            share = min(left // len(asked), _KEYS_PER_CALL)
+            counts = or_raise(self._shards.send(_SWEEP, [(shard, [share]) for shard in asked]))
+            swept += sum(counts)
+            shards = waiting + [s for s, count in zip(asked, counts, strict=True) if count == share]
+        return swept
+
+    def _scatter(self, script: Script, items: list[bytes]) -> list[Any]:
+        """The script's answer to each item. An item opens with its key's id."""
+        shards = self._shards
+        if len(items) == 1 or (len(shards.all) == 1 and 0 < len(items) <= _KEYS_PER_CALL):
+            answers: list[Any] = shards.call(script, shards.of(items[0]), *items)
+            return answers
+        by_shard: dict[Shard, list[int]] = {}
+        for place, item in enumerate(items):
+            by_shard.setdefault(shards.of(item), []).append(place)
+        batches = [
+            (shard, places[start : start + _KEYS_PER_CALL])
+            for shard, places in by_shard.items()
+            for start in range(0, len(places), _KEYS_PER_CALL)
+        ]
+        calls = [(shard, [items[place] for place in places]) for shard, places in batches]
+        answers = [None] * len(items)
+        for (_, places), reply in zip(batches, shards.send(script, calls), strict=True):
+            if isinstance(reply, OncewardError):
+                reply = [type(reply)(*reply.args) for _ in places]
+            for place, answer in zip(places, reply, strict=True):
+                answers[place] = answer
+        return answers
+
+
+def _packed_claim(claim: Claim) -> bytes:
+    org, label = claim.org.encode(), claim.label
+    fingerprint, credentials = claim.fingerprint, claim.credentials
+    head = _pack_claim(
+        claim.id,
+        claim.owner,
+        claim.replaces_lapsed or 0,
+        claim.replaces_done or 0,
+        claim.lease_ms,
+        len(label),
+        len(fingerprint),
+        len(credentials),
+        len(org),
+    )
+    return b"".join((head, org, label, fingerprint, credentials))
+
+
+def _record(shown: bytes) -> KeyRecord:
+    lapsed, owner, state, _, _, _, label, fingerprint, credentials, org = _SHOWN.unpack_from(shown)
+    fingerprint_at = _SHOWN.size + org + label
+    credentials_at = fingerprint_at + fingerprint
+    outcome_at = credentials_at + credentials
+    return KeyRecord(
+        shown[fingerprint_at:credentials_at],
+        shown[credentials_at:outcome_at],
+        owner,
+        None if state == _UNFINISHED else shown[outcome_at:],
+        lapsed,
+    )
+
+
+def _row(listed: bytes) -> KeyRow:
+    id, shown = listed[:_ID_BYTES], listed[_ID_BYTES:]
+    record = _record(shown)
+    _, _, state, started_at, finished_at, ends_at, label, _, _, org = _SHOWN.unpack_from(shown)
+    label_at = _SHOWN.size + org
+    return KeyRow(
+        id,
+        shown[label_at : label_at + label],
+        record.fingerprint,
+        record.credentials,
+        record.owner,
+        record.lapsed,
+        state == _FAILED,
+        int(started_at),
+        None if state == _UNFINISHED else int(finished_at),
+        None if state == _UNFINISHED else int(ends_at),
+    )

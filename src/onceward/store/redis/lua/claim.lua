@@ -1,0 +1,36 @@
+-- With no flags, a full server still replays, and refuses only at the first write of a new claim.
+
+-- For each claim: 1 if its owner now holds the key, or else the record in its way.
+local answers, opened = {}, {}
+for place, claim in ipairs(ARGV) do
+  local id, owner, replaces_lapsed, replaces_done, lease_ms, body_at =
+    struct.unpack('>c16c8c8c8d', claim)
+  local bucket = bucket_of(id)
+  local old = redis.call('HGET', bucket, id)
+  local free, was_finished = true, false
+  answers[place] = 1
+  if old then
+    local holder, state, _, _, ends_at = struct.unpack(HEAD, old)
+    was_finished = state ~= UNFINISHED
+    if was_finished then
+      free = ends_at <= now or holder == replaces_done
+    else
+      free = ends_at <= now and holder == replaces_lapsed
+    end
+    if not free and holder ~= owner then
+      answers[place] = shown(old, state, ends_at)
+    end
+  end
+  if free then
+    local lease_ends_at = now + lease_ms
+    local head = struct.pack(HEAD, owner, UNFINISHED, now, 0, lease_ends_at)
+    local record = head .. string.sub(claim, body_at)
+    redis.call('HSET', bucket, id, record)
+    if was_finished then
+      unlist_finished(id, old)
+    end
+    gather(opened, org_of(record), lease_ends_at, id)
+  end
+end
+apply('ZADD', 'open:', opened)
+return answers

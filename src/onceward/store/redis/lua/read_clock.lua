@@ -1,0 +1,3 @@
+#!lua flags=no-writes
+
+return {now, clock[1], clock[2]}
