@@ -1,6 +1,118 @@
+"""Jobs on PostgreSQL. Nothing here outlives a transaction, so a pooler may sit in between."""
+
+from collections.abc import Collection, Sequence
+
 from onceward.store.postgres.sql import Sql
+from onceward.store.tables.jobs import (
+    DiscardRecord,
+    JobRecord,
+    RepositoryRecord,
+    ResponseRecord,
+    decode_discard,
+    decode_jobs,
+    decode_repository,
+    decode_responses,
+    encode,
+    job_rows,
+    response_rows,
+)
+
+_SAVE = """
+SELECT 1 FROM onceward.save_jobs(
+    $1, $2, $3::text::text[], $4::text::bigint[], $5::text::text[], $6::text::text[],
+    $7::text::integer[], $8::text::bigint[], $9::bytea[], $10::text::bigint[], $11::bytea[]
+)
+"""
+
+_RESPONSES = """
+SELECT records FROM onceward.responses
+WHERE repository = $1 AND last_position > $2 AND last_position <= coalesce((
+    SELECT min(last_position) FROM onceward.responses WHERE repository = $1 AND last_position >= $3
+), $3) ORDER BY last_position
+"""
 
 
 class PostgresJobs:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
+
+    def create_repository(self, repository: RepositoryRecord) -> None:
+        self._sql.change(
+            "INSERT INTO onceward.repositories VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+            *(repository.id, repository.org, encode(repository)),
+        )
+
+    def repository(self, id: str, *, lock: bool = False) -> RepositoryRecord | None:
+        query = "SELECT record FROM onceward.repositories WHERE id = $1"
+        record = self._sql.value(f"{query} FOR UPDATE" if lock else query, id)
+        return decode_repository(record) if record else None
+
+    def repositories(self, org: str) -> list[RepositoryRecord]:
+        rows = self._sql.rows(
+            "SELECT record FROM onceward.repositories WHERE org = $1 ORDER BY id", org
+        )
+        return [decode_repository(record) for (record,) in rows]
+
+    def get(self, repository: str, ids: Collection[str]) -> list[JobRecord]:
+        names = _array([f"{repository}/{id}" for id in ids])
+        return self._jobs("get_jobs($1::text::text[])", names)
+
+    def ready(self, repository: str, job_type: str, limit: int) -> list[JobRecord]:
+        return self._jobs("ready_jobs($1, $2)", f"{repository}/{job_type}", limit)
+
+    def due(self, repository: str, now: int, limit: int) -> list[JobRecord]:
+        return self._jobs("due_jobs($1, $2, $3)", repository, now, limit)
+
+    def overdue_repositories(self, now: int) -> list[tuple[str, str]]:
+        return self._sql.rows(
+            """SELECT org, id FROM onceward.repositories
+            WHERE onceward.due_jobs(id, $1, 1) IS NOT NULL""",
+            now,
+        )
+
+    def newest(self, repository: str, statuses: Sequence[str], limit: int) -> list[JobRecord]:
+        call = "newest_jobs($1, $2::text::text[], $3)"
+        return self._jobs(call, repository, _array(statuses), limit)
+
+    def save(
+        self,
+        repository: RepositoryRecord,
+        jobs: Collection[JobRecord],
+        responses: Sequence[ResponseRecord],
+    ) -> None:
+        *columns, records = [*zip(*job_rows(repository.id, jobs), strict=True)] or [()] * 7
+        chunks = dict(response_rows(responses))
+        self._sql.change(
+            _SAVE,
+            *(repository.id, encode(repository), *map(_array, columns), list(records)),
+            *(_array(list(chunks)), list(chunks.values())),
+        )
+
+    def responses(self, repository: str, after: int, limit: int) -> list[ResponseRecord]:
+        rows = self._sql.rows(_RESPONSES, repository, after, after + limit)
+        return [response for (records,) in rows for response in decode_responses(records)]
+
+    def add_discard(self, discard: DiscardRecord) -> bool:
+        added = self._sql.change(
+            "INSERT INTO onceward.discards VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING",
+            *(discard.key, discard.repository, discard.position, discard.id_digest),
+            encode(discard),
+        )
+        return added > 0
+
+    def discards(self, repository: str, id_digest: bytes | None, limit: int) -> list[DiscardRecord]:
+        rows = self._sql.rows(
+            """SELECT record FROM onceward.discards
+            WHERE repository = $1 AND ($2::bytea IS NULL OR id_digest = $2)
+            ORDER BY position DESC LIMIT $3""",
+            *(repository, id_digest, limit),
+        )
+        return [decode_discard(record) for (record,) in rows]
+
+    def _jobs(self, call: str, *parameters: object) -> list[JobRecord]:
+        return decode_jobs(self._sql.value(f"SELECT onceward.{call}", *parameters))
+
+
+def _array(values: Sequence[object]) -> str:
+    """For numbers, nulls and plain ASCII names, an array literal is JSON in other brackets."""
+    return f"{{{encode(values)[1:-1].decode()}}}"

@@ -1,6 +1,134 @@
+"""Jobs on SQLite, where the one write lock stands for each repository's."""
+
+from collections.abc import Collection, Sequence
+
 from onceward.store.sqlite.sql import Sql
+from onceward.store.tables.jobs import (
+    DiscardRecord,
+    JobRecord,
+    RepositoryRecord,
+    ResponseRecord,
+    decode_discard,
+    decode_jobs,
+    decode_repository,
+    decode_responses,
+    encode,
+    job_rows,
+    response_rows,
+)
+
+_SAVE = """
+INSERT INTO onceward_jobs SELECT ?1, * FROM ({rows}) WHERE true
+ON CONFLICT (name) DO UPDATE SET
+    status = excluded.status, queue = excluded.queue, due_at = excluded.due_at,
+    record = excluded.record
+"""
+
+_NEWEST = """
+SELECT record FROM onceward_jobs WHERE rowid IN (
+    SELECT j.rowid FROM json_each(?2) CROSS JOIN onceward_jobs j ON j.rowid IN (
+        SELECT rowid FROM onceward_jobs WHERE repository = ?1 AND status = value
+        ORDER BY number DESC LIMIT ?3
+    ) ORDER BY number DESC LIMIT ?3
+)
+"""
+
+_RESPONSES = """
+SELECT records FROM onceward_responses
+WHERE repository = ?1 AND last_position > ?2 AND last_position <= coalesce((
+    SELECT min(last_position) FROM onceward_responses
+    WHERE repository = ?1 AND last_position >= ?2 + ?3
+), ?2 + ?3) ORDER BY last_position
+"""
 
 
 class SqliteJobs:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
+
+    def create_repository(self, repository: RepositoryRecord) -> None:
+        self._sql.change(
+            "INSERT OR IGNORE INTO onceward_repositories VALUES (?, ?, ?)",
+            *(repository.id, repository.org, encode(repository)),
+        )
+
+    def repository(self, id: str, *, lock: bool = False) -> RepositoryRecord | None:
+        record = self._sql.value("SELECT record FROM onceward_repositories WHERE id = ?", id)
+        return decode_repository(record) if record else None
+
+    def repositories(self, org: str) -> list[RepositoryRecord]:
+        rows = self._sql.rows(
+            "SELECT record FROM onceward_repositories WHERE org = ? ORDER BY id", org
+        )
+        return [decode_repository(record) for (record,) in rows]
+
+    def get(self, repository: str, ids: Collection[str]) -> list[JobRecord]:
+        return self._jobs(
+            "SELECT record FROM json_each(?2) CROSS JOIN onceward_jobs ON name = ?1 || value",
+            *(f"{repository}/", encode(list(ids)).decode()),
+        )
+
+    def ready(self, repository: str, job_type: str, limit: int) -> list[JobRecord]:
+        return self._jobs(
+            "SELECT record FROM onceward_jobs WHERE queue = ? "
+            "ORDER BY priority DESC, number LIMIT ?",
+            *(f"{repository}/{job_type}", limit),
+        )
+
+    def due(self, repository: str, now: int, limit: int) -> list[JobRecord]:
+        return self._jobs(
+            "SELECT record FROM onceward_jobs WHERE repository = ? AND due_at <= ? "
+            "ORDER BY due_at LIMIT ?",
+            *(repository, now, limit),
+        )
+
+    def overdue_repositories(self, now: int) -> list[tuple[str, str]]:
+        return self._sql.rows(
+            """SELECT org, id FROM onceward_repositories
+            WHERE EXISTS (SELECT 1 FROM onceward_jobs WHERE repository = id AND due_at <= ?)""",
+            now,
+        )
+
+    def newest(self, repository: str, statuses: Sequence[str], limit: int) -> list[JobRecord]:
+        return self._jobs(_NEWEST, repository, encode(statuses).decode(), limit)
+
+    def save(
+        self,
+        repository: RepositoryRecord,
+        jobs: Collection[JobRecord],
+        responses: Sequence[ResponseRecord],
+    ) -> None:
+        self._sql.change_for(_SAVE, job_rows(repository.id, jobs), repository.id)
+        self._sql.change_for(
+            "INSERT INTO onceward_responses SELECT ?1, * FROM ({rows})",
+            *(response_rows(responses), repository.id),
+        )
+        self._sql.change(
+            "UPDATE onceward_repositories SET record = ? WHERE id = ?",
+            *(encode(repository), repository.id),
+        )
+
+    def responses(self, repository: str, after: int, limit: int) -> list[ResponseRecord]:
+        rows = self._sql.rows(_RESPONSES, repository, after, limit)
+        return [response for (records,) in rows for response in decode_responses(records)]
+
+    def add_discard(self, discard: DiscardRecord) -> bool:
+        added = self._sql.change(
+            "INSERT OR IGNORE INTO onceward_discards VALUES (?, ?, ?, ?, ?)",
+            *(discard.key, discard.repository, discard.position, discard.id_digest),
+            encode(discard),
+        )
+        return added > 0
+
+    def discards(self, repository: str, id_digest: bytes | None, limit: int) -> list[DiscardRecord]:
+        rows = self._sql.rows(
+            f"""SELECT record FROM onceward_discards
+            WHERE repository = ?1 AND {"id_digest = ?2" if id_digest else "?2 IS NULL"}
+            ORDER BY position DESC LIMIT ?3""",
+            *(repository, id_digest, limit),
+        )
+        return [decode_discard(record) for (record,) in rows]
+
+    def _jobs(self, query: str, *parameters: object) -> list[JobRecord]:
+        joined = f"SELECT CAST(group_concat(record) AS BLOB) FROM ({query})"
+        return decode_jobs(self._sql.value(joined, *parameters))

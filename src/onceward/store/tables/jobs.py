@@ -1,4 +1,178 @@
-from typing import Protocol
+"""Jobs in the store: repositories, their jobs, and the log of responses that is their outbox.
+
+Every writer locks its repository's row first. So the rules in `onceward.jobs` never race, and
+positions in the log become visible in order, which those of a sequence would not.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any, Protocol
+
+import msgspec
+from msgspec import Raw, Struct
+
+NULL = Raw(b"null")
 
 
-class JobTable(Protocol): ...
+class TypeRecord(Struct, frozen=True):
+    every_state: bool = False
+    retries: int = 0
+
+
+class RepositoryRecord(Struct):
+    id: str
+    org: str
+    prefix: str = "modigie"
+    max_queued: int = 5_000_000
+    types: dict[str, TypeRecord] = {}
+    #: The number of the newest job, and the position of the newest response.
+    last_job: int = 0
+    head: int = 0
+    queued: int = 0
+    running: int = 0
+    #: How many of the queued jobs of each type may start now.
+    ready: dict[str, int] = {}
+    #: The position through which a broker has the responses. None if there is no broker.
+    published: int | None = None
+    publisher: int = 0
+    publisher_until: int = 0
+
+
+class JobRecord(Struct, array_like=True, gc=False):
+    id: str
+    number: int
+    job_type: str
+    priority: int
+    fingerprint: bytes
+    #: The request's, as JSON.
+    payload: Raw
+    created_at: int
+    expires_at: int | None
+    status: str = "created"
+    #: In microseconds, so that it can rise at each change within one transaction.
+    updated_at_us: int = 0
+    attempts: int = 0
+    owner: int | None = None
+    #: When its lease lapses, or its pause before a retry ends.
+    held_until: int | None = None
+    started_at: int | None = None
+    ended_at: int | None = None
+    #: The kind of reason, and its text.
+    reason: tuple[str, str] | None = None
+    result: Raw = NULL
+
+    @property
+    def is_ready(self) -> bool:
+        return self.status == "enqueued" and self.held_until is None
+
+    @property
+    def due_at(self) -> int | None:
+        """When time alone next changes the job. One that has once started does not expire."""
+        return self.expires_at if self.is_ready and not self.attempts else self.held_until
+
+
+class ResponseRecord(Struct, array_like=True, gc=False):
+    position: int
+    request_id: str | None
+    #: Roughly, in bytes.
+    size: int
+    #: Null for a final response, which is made from its job, since that never changes again.
+    body: Raw = NULL
+    #: Those other than the request id, without their prefix.
+    attributes: dict[str, str] | None = None
+
+
+class DiscardRecord(Struct, array_like=True):
+    #: The same for each delivery of one message.
+    key: bytes
+    #: Stands for the request id, which may be any text.
+    id_digest: bytes
+    position: int
+    repository: str
+    job_type: str
+    request_id: str | None
+    reason_type: str
+    message_id: str
+    created_at: int
+
+
+class JobTable(Protocol):
+    def create_repository(self, repository: RepositoryRecord) -> None:
+        """Does nothing if the id is taken."""
+
+    def repository(self, id: str, *, lock: bool = False) -> RepositoryRecord | None:
+        """A transaction must take its locks in sorted order."""
+
+    def repositories(self, org: str) -> list[RepositoryRecord]: ...
+
+    def get(self, repository: str, ids: Collection[str]) -> list[JobRecord]: ...
+
+    def ready(self, repository: str, job_type: str, limit: int) -> list[JobRecord]:
+        """The next jobs by priority and then age, in any order."""
+
+    def due(self, repository: str, now: int, limit: int) -> list[JobRecord]: ...
+
+    def overdue_repositories(self, now: int) -> list[tuple[str, str]]:
+        """The org and id of each repository that has a job due."""
+
+    def newest(self, repository: str, statuses: Sequence[str], limit: int) -> list[JobRecord]:
+        """The newest jobs that have one of these statuses, in any order."""
+
+    def save(
+        self,
+        repository: RepositoryRecord,
+        jobs: Collection[JobRecord],
+        responses: Sequence[ResponseRecord],
+    ) -> None:
+        """Add or replace the jobs, and add the responses. The repository must be locked."""
+
+    def responses(self, repository: str, after: int, limit: int) -> list[ResponseRecord]:
+        """Chunks of the log that hold the next `limit` responses, and perhaps some around them."""
+
+    def add_discard(self, discard: DiscardRecord) -> bool:
+        """False if its key is known."""
+
+    def discards(self, repository: str, id_digest: bytes | None, limit: int) -> list[DiscardRecord]:
+        """Newest first."""
+
+
+encode = msgspec.json.Encoder().encode
+decode_repository = msgspec.json.Decoder(RepositoryRecord).decode
+decode_responses = msgspec.json.Decoder(list[ResponseRecord]).decode
+decode_discard = msgspec.json.Decoder(DiscardRecord).decode
+_decode_jobs = msgspec.json.Decoder(list[JobRecord]).decode
+
+_CHUNK_RESPONSES = 100
+_CHUNK_BYTES = 16_384
+
+
+def decode_jobs(joined: bytes | None) -> list[JobRecord]:
+    """Read records that the database has joined with commas, so that they travel as one value."""
+    return _decode_jobs(b"[%b]" % joined) if joined else []
+
+
+def job_rows(repository: str, jobs: Collection[JobRecord]) -> list[tuple[Any, ...]]:
+    """Each job's name, number, status, queue, priority, due_at and record."""
+    return [
+        (
+            f"{repository}/{job.id}",
+            job.number,
+            job.status,
+            f"{repository}/{job.job_type}" if job.is_ready else None,
+            job.priority,
+            job.due_at,
+            encode(job),
+        )
+        for job in jobs
+    ]
+
+
+def response_rows(responses: Sequence[ResponseRecord]) -> list[tuple[int, bytes]]:
+    """Responses share rows. Gives each row's last position and its JSON array."""
+    rows = []
+    start = size = 0
+    for end, response in enumerate(responses, 1):
+        size += len(response.body)
+        if end - start == _CHUNK_RESPONSES or size > _CHUNK_BYTES or end == len(responses):
+            rows.append((response.position, encode(responses[start:end])))
+            start, size = end, 0
+    return rows

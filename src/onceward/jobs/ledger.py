@@ -1,0 +1,177 @@
+"""One locked repository within one transaction: its jobs, counts and responses, kept in step."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, Generic, TypeVar
+
+from msgspec import Raw, Struct
+
+from onceward.errors import Conflict, NotFound, OncewardError
+from onceward.jobs.wire import job_body
+from onceward.store.contract import Mode, Transaction
+from onceward.store.store import Step
+from onceward.store.tables.jobs import JobRecord, RepositoryRecord, ResponseRecord, TypeRecord
+
+R = TypeVar("R")
+
+_UNDECLARED = TypeRecord()
+
+
+class Declaration(Struct, frozen=True):
+    """What a program says of its repository. None leaves a setting as it is."""
+
+    prefix: str | None
+    max_queued: int | None
+    types: dict[str, TypeRecord]
+
+
+class Change(Struct, Generic[R]):
+    org: str
+    repository: str
+    #: It may raise `Refusal`, but only before it has changed anything.
+    apply: Callable[["Ledger"], R]
+    #: The jobs that it will look at. A whole group's are read at once.
+    ids: Collection[str]
+    declaration: Declaration | None
+
+
+class Changed(Struct, Generic[R]):
+    result: R
+    repository: RepositoryRecord
+    ended: list[JobRecord]
+    responded: bool
+
+
+class Ledger:
+    def __init__(self, tx: Transaction, repository: RepositoryRecord, ids: Collection[str]) -> None:
+        self.tx = tx
+        self.now = tx.now
+        self.repository = repository
+        self.jobs = {job.id: job for job in tx.jobs.get(repository.id, ids)} if ids else {}
+        self.ended: list[JobRecord] = []
+        self._unsaved: dict[str, JobRecord] = {}
+        self._responses: list[ResponseRecord] = []
+        self._stale_queues: set[str] = set()
+
+    def type_of(self, job: JobRecord) -> TypeRecord:
+        return self.repository.types.get(job.job_type, _UNDECLARED)
+
+    def ready(self, job_type: str, limit: int) -> list[JobRecord]:
+        """The next jobs of a type, in the order in which they should start."""
+        if not self.repository.ready.get(job_type):
+            return []
+        if job_type in self._stale_queues:
+            self.save()
+        jobs = self.adopt(self.tx.jobs.ready(self.repository.id, job_type, limit))
+        return sorted(jobs, key=lambda job: (-job.priority, job.number))
+
+    def adopt(self, jobs: Iterable[JobRecord]) -> list[JobRecord]:
+        """Swap jobs that were just read for our copies, which may be ahead of the store."""
+        return [self.jobs.setdefault(job.id, job) for job in jobs]
+
+    def move(self, job: JobRecord, status: str, held_until: int | None = None) -> None:
+        """Put the job in a state that is not final."""
+        self._set(job, status, held_until)
+        if self.type_of(job).every_state:
+            body = job_body(self.repository, job)
+            self.respond(job.id, len(body), Raw(body))
+
+    def end(self, job: JobRecord, status: str, reason: tuple[str, str] | None = None) -> None:
+        job.ended_at, job.reason, job.owner = max(self.now, job.updated_at_us // 1000), reason, None
+        self._set(job, status, None)
+        self.ended.append(job)
+        self.send_final(job)
+
+    def extend(self, job: JobRecord, held_until: int) -> None:
+        job.held_until = held_until
+        self._unsaved[job.id] = job
+
+    def send_final(self, job: JobRecord) -> None:
+        self.respond(job.id, len(job.payload) + len(job.result))
+
+    def respond(self, *response: Any) -> None:
+        """Add a `ResponseRecord`, given the fields that follow its position."""
+        self.repository.head += 1
+        self._responses.append(ResponseRecord(self.repository.head, *response))
+
+    def save(self) -> None:
+        self.tx.jobs.save(self.repository, self._unsaved.values(), self._responses)
+        self._unsaved, self._responses, self._stale_queues = {}, [], set()
+
+    def _set(self, job: JobRecord, status: str, held_until: int | None) -> None:
+        self._count(job, -1)
+        job.status, job.held_until = status, held_until
+        job.updated_at_us = max(self.now * 1000, job.updated_at_us + 1)
+        self._count(job, 1)
+        self._unsaved[job.id] = job
+
+    def _count(self, job: JobRecord, step: int) -> None:
+        repository = self.repository
+        if job.status == "processing":
+            repository.running += step
+        elif job.status == "enqueued":
+            repository.queued += step
+            if job.held_until is None:
+                repository.ready[job.job_type] = repository.ready.get(job.job_type, 0) + step
+                self._stale_queues.add(job.job_type)
+
+
+def no_repository(id: str) -> NotFound:
+    return NotFound(
+        f"There is no repository {id!r:.120}. It is made when its worker first starts or its "
+        "first job is submitted from Python."
+    )
+
+
+def _apply_all(tx: Transaction, changes: list[Change[Any]]) -> list[Changed[Any] | Exception]:
+    places: dict[str, list[int]] = {}
+    for place, change in enumerate(changes):
+        places.setdefault(change.repository, []).append(place)
+    results: dict[int, Changed[Any] | Exception] = {}
+    for id in sorted(places):
+        answers = _apply_to_repository(tx, id, [changes[place] for place in places[id]])
+        results.update(zip(places[id], answers, strict=True))
+    return [results[place] for place in range(len(changes))]
+
+
+def _apply_to_repository(
+    tx: Transaction, id: str, changes: list[Change[Any]]
+) -> list[Changed[Any] | Exception]:
+    repository = tx.jobs.repository(id, lock=True)
+    if repository is None and (founder := next((c for c in changes if c.declaration), None)):
+        tx.jobs.create_repository(RepositoryRecord(id, founder.org))
+        repository = tx.jobs.repository(id, lock=True)
+    if repository is None:
+        return [no_repository(id) for _ in changes]
+    ledger = Ledger(tx, repository, {job_id for change in changes for job_id in change.ids})
+    results = [_apply(ledger, change) for change in changes]
+    ledger.save()
+    return results
+
+
+def _apply(ledger: Ledger, change: Change[R]) -> Changed[R] | Exception:
+    repository = ledger.repository
+    if repository.org != change.org:
+        if change.declaration is None:
+            return no_repository(repository.id)
+        return Conflict(f"The repository id {repository.id} is another org's. Choose a new one.")
+    if declared := change.declaration:
+        repository.prefix = declared.prefix or repository.prefix
+        repository.max_queued = declared.max_queued or repository.max_queued
+        repository.types |= declared.types
+    ledger.ended, head = [], repository.head
+    try:
+        result = change.apply(ledger)
+    except Refusal as refusal:
+        return refusal.error
+    return Changed(result, repository, ledger.ended, repository.head > head)
+
+
+class Refusal(Exception):
+    """Carries an error to the caller of one change, and lets the rest of its group commit."""
+
+    def __init__(self, error: OncewardError) -> None:
+        self.error = error
+
+
+#: Every write to jobs. One step, so that a process's submitters and workers share their commits.
+CHANGE = Step(_apply_all, Mode.GROUP)

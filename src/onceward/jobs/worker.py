@@ -1,0 +1,192 @@
+"""Runs a repository's jobs. One thread does all the talking to the store, leases included."""
+
+from __future__ import annotations
+
+import logging
+import secrets
+import threading
+import time
+from typing import TYPE_CHECKING, Self
+
+from onceward.errors import ConfigurationError, StoreUnavailable
+from onceward.jobs.crew import GIVE_BACK_SECONDS, Crew
+from onceward.jobs.lifecycle import Ending, Exchange
+from onceward.times import Duration, duration_ms
+from onceward.waiting import run_blocking
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+    from onceward.jobs.repository import Repository
+
+log = logging.getLogger(__name__)
+
+MAX_CONCURRENCY = 10_000
+#: How soon an idle worker sees a job that another process submitted.
+_POLL_SECONDS = GIVE_BACK_SECONDS / 2
+_SETTLE_SECONDS = 0.5
+_RETRY_SECONDS = 0.2
+#: So two renewals in a row may fail.
+_RENEWALS_PER_LEASE = 3
+_MAX_UNANSWERED = 1000
+
+
+def check_concurrency(concurrency: int) -> int:
+    if type(concurrency) is not int or not 1 <= concurrency <= MAX_CONCURRENCY:
+        raise ConfigurationError(
+            f"concurrency must be from 1 to {MAX_CONCURRENCY:,}, not {concurrency!r}."
+        )
+    return concurrency
+
+
+class Worker:
+    """Use it in `with`, or in `async with` to run async handlers on your own loop."""
+
+    def __init__(
+        self, repository: Repository, concurrency: int, lease: Duration, lookahead: bool
+    ) -> None:
+        if not repository.handlers:
+            raise ConfigurationError(
+                f"{repository.id} has no handlers. Add one with @repository.job(type)."
+            )
+        check_concurrency(concurrency)
+        self._repository = repository
+        self._lease_ms = duration_ms("lease", lease, at_least_ms=100)
+        self._renewal_seconds = self._lease_ms / 1000 / _RENEWALS_PER_LEASE
+        self._alarm = threading.Event()
+        self._crews = {}
+        for name, handler in repository.handlers.items():
+            handler.read  # noqa: B018 - A payload type that we cannot read is refused now.
+            self._crews[name] = Crew(
+                handler, handler.concurrency or concurrency, lookahead, self._alarm, self._get_loop
+            )
+        self._thread = threading.Thread(target=self._work, name="onceward-worker", daemon=True)
+        self._loop: AbstractEventLoop | None = None
+        self._owns_loop = False
+        self._loop_lock = threading.Lock()
+        self._stop_by: float | None = None
+        self._endings: list[Ending] = []
+        self._unanswered: list[int] = []
+        self._expects_jobs = True
+        self._renew_at = self._settle_at = 0.0
+
+    def start(self) -> Self:
+        """Declare the repository's job types, and begin to run jobs in the background."""
+        self._repository.declare()
+        self._repository.workers.append(self)
+        self._thread.start()
+        return self
+
+    def stop(self, timeout: float = 30) -> bool:
+        """Take no more jobs, and wait for those that have started. Says whether all ended."""
+        self._stop_by = time.monotonic() + timeout
+        self._alarm.set()
+        if self._thread.is_alive():
+            self._thread.join()
+        return self._is_idle()
+
+    def wake(self) -> None:
+        """Say that there are new jobs."""
+        self._expects_jobs = True
+        if not self._alarm.is_set():
+            self._alarm.set()
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    async def __aenter__(self) -> Self:
+        import asyncio
+
+        self._loop = asyncio.get_running_loop()
+        return await asyncio.to_thread(self.start)
+
+    async def __aexit__(self, *exception: object) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self.stop)
+
+    def _work(self) -> None:
+        failing = False
+        while True:
+            self._alarm.clear()
+            try:
+                self._turn()
+                failing = False
+            except Exception as error:
+                if not failing:
+                    trace = not isinstance(error, StoreUnavailable)
+                    log.warning("The worker waits for the store: %s", error, exc_info=trace)
+                failing = True
+                # After an outage, the other workers get time to renew before we judge them.
+                self._settle_at = time.monotonic() + self._renewal_seconds
+                time.sleep(_RETRY_SECONDS)
+            if self._stop_by and (self._is_idle() or time.monotonic() > self._stop_by):
+                break
+            self._alarm.wait(min(_POLL_SECONDS, self._renewal_seconds))
+        self._repository.workers.remove(self)
+        for crew in self._crews.values():
+            crew.dismiss()
+        if not self._is_idle():
+            log.warning("The worker stopped in mid-job. Such jobs fail when their leases lapse.")
+        if self._loop and self._owns_loop:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+
+    def _turn(self) -> None:
+        now, stopping = time.monotonic(), self._stop_by is not None
+        crews = self._crews.values()
+        renewing = now >= self._renew_at
+        for crew in crews:
+            self._endings += crew.collect(stopping=stopping)
+            if renewing:
+                self._endings += crew.abandon_overdue()
+        renewals = [(r.job.id, r.job.owner) for c in crews for r in c.held] if renewing else []
+        wanted = {n: crew.room for n, crew in self._crews.items() if crew.room > 0 and not stopping}
+        if self._endings or renewals or self._unanswered or (wanted and self._sees_jobs(wanted)):
+            self._exchange(wanted, renewals)
+        if renewing:
+            self._renew_at = now + self._renewal_seconds
+        if now >= self._settle_at and not self._repository.settle():
+            self._settle_at = now + _SETTLE_SECONDS
+
+    def _sees_jobs(self, wanted: dict[str, int]) -> bool:
+        """An idle worker only reads, so that it takes no lock."""
+        return self._expects_jobs or any(map(self._repository.record().ready.get, wanted))
+
+    def _exchange(self, wanted: dict[str, int], renewals: list[tuple[str, int | None]]) -> None:
+        self._expects_jobs = False
+        owner = secrets.randbits(62)
+        exchange = Exchange(
+            owner, self._lease_ms, wanted, self._endings, renewals, frozenset(self._unanswered)
+        )
+        self._unanswered = [*self._unanswered[:_MAX_UNANSWERED], owner]
+        start_by = time.monotonic() + self._lease_ms / 1000
+        rows = len(self._endings) + sum(wanted.values())
+        taken = run_blocking(self._repository.change(exchange.apply, exchange.ids(), rows))
+        self._endings, self._unanswered = [], []
+        for name, jobs in taken.items():
+            if jobs:
+                self._crews[name].deliver(jobs, start_by)
+
+    def _is_idle(self) -> bool:
+        return not (self._endings or any(crew.held for crew in self._crews.values()))
+
+    def _get_loop(self) -> AbstractEventLoop:
+        with self._loop_lock:
+            if self._loop is None:
+                import asyncio
+
+                self._loop, self._owns_loop = asyncio.new_event_loop(), True
+                threading.Thread(
+                    target=_run_loop, args=[self._loop], name="onceward-job-loop", daemon=True
+                ).start()
+            return self._loop
+
+
+def _run_loop(loop: AbstractEventLoop) -> None:
+    try:
+        loop.run_forever()
+    finally:
+        loop.close()
