@@ -1,5 +1,19 @@
 """Usage events, deduplicated by `transaction_id` for 34 days."""
 
-from onceward.events.model import Event, FeedEvent, FeedPage, IngestResult
+from onceward.events.dead_letters import DeadLetter
+from onceward.events.feed import Feed
+from onceward.events.model import Consumer, Event, FeedEvent, FeedPage, IngestResult
+from onceward.events.totals import Total, Unmatched, Usage
 
-__all__ = ["Event", "FeedEvent", "FeedPage", "IngestResult"]
+__all__ = [
+    "Consumer",
+    "DeadLetter",
+    "Event",
+    "Feed",
+    "FeedEvent",
+    "FeedPage",
+    "IngestResult",
+    "Total",
+    "Unmatched",
+    "Usage",
+]

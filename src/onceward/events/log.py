@@ -1,22 +1,73 @@
 """An org's events: put them in, find them, and read them back in order."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from onceward import jsontext
+from onceward.customers import Customers
+from onceward.errors import Conflict, InvalidInput, NotFound
 from onceward.events.batch import MAX_BATCH, Batch
-from onceward.events.model import MAX_ID_LENGTH, Event, FeedEvent, FeedPage, IngestResult
+from onceward.events.dead_letters import DeadLetter, letter_of
+from onceward.events.feed import Feed
+from onceward.events.model import (
+    MAX_ID_LENGTH,
+    MAX_NAME_LENGTH,
+    Consumer,
+    Event,
+    FeedEvent,
+    FeedPage,
+    IngestResult,
+)
+from onceward.events.scan import Bound, Row, Scan, Selection
+from onceward.events.sifting import SIFT, Sifted
+from onceward.events.totals import (
+    DIMENSIONS,
+    Tally,
+    Unmatched,
+    UnmatchedName,
+    Usage,
+    decode_counted,
+)
 from onceward.events.window import INGEST
-from onceward.mechanism import Mechanism, check_limit, check_texts, position_of, reads, writes
-from onceward.store.contract import Transaction
+from onceward.mechanism import (
+    Mechanism,
+    check_limit,
+    check_text,
+    check_texts,
+    position_of,
+    reads,
+    writes,
+)
+from onceward.store.contract import Mode, Transaction
+from onceward.store.store import Step
 from onceward.store.tables.events import Chunk
-from onceward.times import MINUTE_MS, from_ms
-from onceward.waiting import operation
+from onceward.times import MINUTE_MS, Duration, duration_ms, from_ms
+from onceward.waiting import operation, sleep
 
+_Result = TypeVar("_Result", IngestResult, Sifted)
+
+MAX_CONSUMER_LENGTH = 255
+#: How many of the newest events `unmatched` looks at, unless it is told otherwise.
+NEWEST = 20_000
+
+#: Another process may be the writer, and a pooler rules out LISTEN, so a waiting reader asks.
+_POLL_SECONDS = 0.05
+_PAST_EVERY_NUMBER = 2**63 - 1
 #: A writer judges an event's age when it begins. Its id must not be swept before that writer ends.
 _SWEEP_GRACE_MS = 5 * MINUTE_MS
 
 _decode = jsontext.Reader(list[FeedEvent]).trusted
+
+
+def _heads(tx: Transaction, orgs: list[str]) -> list[int]:
+    heads = {org: tx.events.head(org) for org in set(orgs)}
+    return [heads[org] for org in orgs]
+
+
+#: Readers who wait on one feed share a statement.
+_HEAD = Step(_heads, Mode.READ)
 
 
 class EventLog(Mechanism):
@@ -26,7 +77,12 @@ class EventLog(Mechanism):
         batch = events if isinstance(events, Batch) else Batch.from_values(events)
         return self.note(await self._store.submit(INGEST, (self.org, batch), len(batch.events)))
 
-    def note(self, result: IngestResult) -> IngestResult:
+    @operation
+    async def sift(self, batch: Batch) -> Sifted:
+        """Like `ingest`, but events outside the window are left out and the others go in."""
+        return self.note(await self._store.submit(SIFT, (self.org, batch), len(batch.events)))
+
+    def note(self, result: _Result) -> _Result:
         """Count a batch that has committed."""
         self._meter.count(self.org, "events", "new", result.accepted)
         self._meter.count(self.org, "events", "duplicate", result.duplicates)
@@ -51,8 +107,129 @@ class EventLog(Mechanism):
         events: list[FeedEvent] = []
         for chunk in tx.events.read(self.org, position, check_limit(limit)):
             events += _events_of(chunk)[position - chunk.last_position :]
+        if not events:
+            self._check_reached(tx, position)
         del events[limit:]
         return FeedPage(self._matched(tx, events), events[-1].cursor if events else str(position))
+
+    @operation
+    async def poll(
+        self, after: str | None = None, limit: int = 1000, *, wait: Duration = 0
+    ) -> FeedPage:
+        """Like `read`, but if there is no event yet, wait that long for one."""
+        deadline = time.monotonic() + duration_ms("wait", wait, at_least_ms=0) / 1000
+        page = await self.read.aio(after, limit)
+        while not page.events and (left := deadline - time.monotonic()) > 0:
+            await sleep(min(left, _POLL_SECONDS))
+            if await self._store.submit(_HEAD, self.org) > position_of(after):
+                page = await self.read.aio(after, limit)
+        return page
+
+    def feed(
+        self,
+        after: str | None = None,
+        *,
+        consumer: str | None = None,
+        follow: bool = False,
+        page_size: int = 1000,
+    ) -> Feed:
+        """Iterate over the events past a cursor, or a consumer's. With `follow`, wait for more."""
+        return Feed(self, after, consumer, follow, page_size)
+
+    @reads
+    def cursor_of(self, tx: Transaction, consumer: str) -> str:
+        """Where a consumer is. One that has saved nothing is at the start."""
+        return str(tx.consumers.position(self.org, _check_consumer(consumer)))
+
+    @writes
+    def save_cursor(
+        self, tx: Transaction, consumer: str, cursor: str, *, previous: str | None = None
+    ) -> None:
+        """Move a consumer. With `previous`, raise `Conflict` unless that is where it still is."""
+        position = position_of(cursor)
+        self._check_reached(tx, position)
+        current = tx.consumers.lock(self.org, _check_consumer(consumer))
+        if previous is not None and position_of(previous) != current:
+            raise Conflict(
+                f"The consumer {consumer!r} is at {current}, not at {previous}: something else has "
+                "moved it. Run one reader for each name, and start this one again."
+            )
+        tx.consumers.move(self.org, consumer, position, tx.now)
+
+    @reads
+    def consumers(self, tx: Transaction) -> list[Consumer]:
+        rows = tx.consumers.all(self.org)
+        head = tx.events.head(self.org)
+        return [Consumer(name, str(at), head - at, from_ms(moved)) for name, at, moved in rows]
+
+    @writes
+    def delete_consumer(self, tx: Transaction, consumer: str) -> None:
+        """Forget a consumer, so that a reader with its name starts from the beginning."""
+        if not tx.consumers.delete(self.org, _check_consumer(consumer)):
+            raise NotFound(f"No consumer is called {consumer!r}. List consumers to find it.")
+
+    @operation
+    async def usage(
+        self,
+        *,
+        sum: str | None = None,
+        by: Collection[str] = DIMENSIONS,
+        since: Bound | None = None,
+        until: Bound | None = None,
+        customer: str | None = None,
+        event_type: str | None = None,
+    ) -> Usage:
+        """Count events, and add up the property `sum` exactly, with aliases resolved."""
+        tally = Tally(by, sum)
+        await self._visit(Selection(since, until, customer, event_type), tally.decode, tally.add)
+        return await self._store.read(
+            lambda tx: tally.usage(tx.customers.owners(self.org, tally.names()))
+        )
+
+    @operation
+    async def unmatched(self, *, newest: int | None = NEWEST, limit: int = 100) -> Unmatched:
+        """The values of `customer_id` that match no customer. `newest=None` looks at all events."""
+        check_limit(limit)
+        if newest is not None and (not isinstance(newest, int) or newest < 1):
+            raise InvalidInput(f"newest must be a number of events or None, not {newest!r}.")
+        counts: Counter[str] = Counter()
+        scan = await self._visit(
+            Selection(),
+            decode_counted,
+            lambda rows: counts.update([row.customer_id for row in rows]),
+            newest,
+        )
+        scanned = counts.total()
+        for name in await self._customers.match.aio(counts.keys()):
+            del counts[name]
+        names = [UnmatchedName(*entry) for entry in counts.most_common(limit)]
+        return Unmatched(names, scanned, counts.total(), complete=scan.start == 0)
+
+    @reads
+    def scan(
+        self,
+        tx: Transaction,
+        selection: Selection,
+        decode: Callable[[bytes], list[Any]],
+        newest: int | None = None,
+    ) -> Scan[Any]:
+        """Begin a pass over many events, each decoded only as far as `decode` goes."""
+        return Scan(tx, self._customers, selection, decode, newest)
+
+    @reads
+    def dead_letters(
+        self, tx: Transaction, id: str | None = None, limit: int = 100, *, before: int | None = None
+    ) -> list[DeadLetter]:
+        """Newest first. `id` is a transaction id, and `before` a letter's number."""
+        wanted = None if id is None else check_text("id", id, MAX_NAME_LENGTH).encode()
+        before = _PAST_EVERY_NUMBER if before is None else _check_number(before)
+        rows = tx.dead_letters.newest(self.org, wanted, before, check_limit(limit))
+        return [letter_of(*row) for row in rows]
+
+    @writes
+    def delete_dead_letters(self, tx: Transaction, numbers: Collection[int]) -> int:
+        """Delete the letters with these numbers, and say how many there were."""
+        return tx.dead_letters.delete(self.org, set(map(_check_number, numbers)))
 
     @writes
     def sweep_ids(self, tx: Transaction, max_chunks: int) -> int:
@@ -63,6 +240,38 @@ class EventLog(Mechanism):
     def sweep_events(self, tx: Transaction, retention_ms: int, max_chunks: int) -> int:
         """Delete old events of every org, once their ids are forgotten."""
         return tx.events.sweep_events(tx.now - retention_ms, max_chunks)
+
+    @property
+    def _customers(self) -> Customers:
+        return Customers(self.org, self._store, self._meter)
+
+    async def _visit(
+        self,
+        selection: Selection,
+        decode: Callable[[bytes], list[Row]],
+        visit: Callable[[list[Row]], None],
+        newest: int | None = None,
+    ) -> Scan[Row]:
+        scan: Scan[Row] = await self.scan.aio(selection, decode, newest)
+        visited = scan.start
+
+        # This runs on a store thread, which spares an async caller's loop. If the store has it run
+        # again, it goes on from where it was, so no page counts twice.
+        def visit_page(tx: Transaction) -> None:
+            nonlocal visited
+            rows, visited = scan.page(tx, visited)
+            visit(rows)
+
+        while visited < scan.end:
+            await self._store.read(visit_page)
+        return scan
+
+    def _check_reached(self, tx: Transaction, position: int) -> None:
+        if position and position > tx.events.head(self.org):
+            raise InvalidInput(
+                f"The cursor {position} is past the end of the feed, so it comes from another org "
+                "or store, and would skip events. Use one that this feed gave."
+            )
 
     def _matched(self, tx: Transaction, events: list[FeedEvent]) -> list[FeedEvent]:
         if events and (owners := tx.customers.owners(self.org, {e.customer_id for e in events})):
@@ -78,3 +287,13 @@ def _events_of(chunk: Chunk) -> list[FeedEvent]:
         event.accepted_at = accepted_at
         event.cursor = str(position)
     return events
+
+
+def _check_consumer(name: str) -> str:
+    return check_text("consumer", name, MAX_CONSUMER_LENGTH)
+
+
+def _check_number(number: int) -> int:
+    if not isinstance(number, int) or not 0 <= number <= _PAST_EVERY_NUMBER:
+        raise InvalidInput(f"{number!r:.60} is not the number of a dead letter.")
+    return number

@@ -6,16 +6,17 @@ from typing import Annotated, Any
 from msgspec import Meta, Struct
 
 MAX_ID_LENGTH = 128
+MAX_NAME_LENGTH = 1024
 
 TransactionId = Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH)]
-_Name = Annotated[str, Meta(min_length=1, max_length=1024)]
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 
 
 class Event(Struct, omit_defaults=True, gc=False):
     transaction_id: TransactionId
     #: A customer's id or one of its ingest aliases.
-    customer_id: _Name
-    event_type: _Name
+    customer_id: Name
+    event_type: Name
     #: RFC 3339, kept as it was written.
     timestamp: Annotated[str, Meta(extra_json_schema={"format": "date-time"})]
     properties: dict[str, Any] | None = None
@@ -40,3 +41,13 @@ class FeedPage(Struct):
 class IngestResult(Struct, frozen=True):
     accepted: int
     duplicates: int
+
+
+class Consumer(Struct, frozen=True):
+    """A named reader of the feed."""
+
+    name: str
+    cursor: str
+    #: How many events were accepted after its cursor.
+    behind: int
+    saved_at: datetime

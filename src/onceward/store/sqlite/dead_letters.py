@@ -1,6 +1,34 @@
+"""Dead letters on SQLite."""
+
+from collections.abc import Collection, Sequence
+
 from onceward.store.sqlite.sql import Sql
+from onceward.store.tables.dead_letters import LetterRow
 
 
 class SqliteDeadLetters:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
+
+    def add(self, rows: Sequence[LetterRow], now: int) -> None:
+        self._sql.change_for(
+            "INSERT OR IGNORE INTO onceward_dead_letters SELECT NULL, ?1, * FROM ({rows})",
+            *(rows, now),
+        )
+
+    def newest(
+        self, org: str, transaction_id: bytes | None, before: int, limit: int
+    ) -> list[tuple[int, int, bytes]]:
+        only = () if transaction_id is None else (transaction_id,)
+        return self._sql.rows(
+            f"""SELECT number, kept_at, document FROM onceward_dead_letters
+            WHERE org = ?1 AND number < ?2 {"AND transaction_id = ?4" * len(only)}
+            ORDER BY number DESC LIMIT ?3""",
+            *(org, before, limit, *only),
+        )
+
+    def delete(self, org: str, numbers: Collection[int]) -> int:
+        return self._sql.change_for(
+            "DELETE FROM onceward_dead_letters WHERE org = ?1 AND number IN ({rows})",
+            *([(number,) for number in numbers], org),
+        )

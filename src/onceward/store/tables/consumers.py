@@ -1,4 +1,19 @@
+"""How far each named reader of an org's feed has come."""
+
 from typing import Protocol
 
 
-class ConsumerTable(Protocol): ...
+class ConsumerTable(Protocol):
+    def position(self, org: str, name: str) -> int:
+        """The position of the last event that it is done with, or 0."""
+
+    def lock(self, org: str, name: str) -> int:
+        """The same, and nobody else moves it until this transaction ends. Creates it if need be."""
+
+    def move(self, org: str, name: str, position: int, now: int) -> None:
+        """The consumer must be locked."""
+
+    def all(self, org: str) -> list[tuple[str, int, int]]:
+        """The name, position and time of the last move of each, by name."""
+
+    def delete(self, org: str, name: str) -> bool: ...
