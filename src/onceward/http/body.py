@@ -2,10 +2,11 @@
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from io import BytesIO
 from typing import IO
 
-from onceward.errors import StoreUnavailable, TooLarge, UploadStalled
+from onceward.errors import InvalidInput, StoreUnavailable, TooLarge, UploadStalled
 
 #: A larger body spools to disk.
 IN_MEMORY_BYTES = 1024 * 1024
@@ -20,6 +21,10 @@ def too_large(max_bytes: int) -> TooLarge:
 
 def stalled() -> UploadStalled:
     return UploadStalled(f"The upload sent nothing for {STALL_SECONDS:.0f} s. Send it again.")
+
+
+def cut_short() -> InvalidInput:
+    return InvalidInput("The upload ended before its body did, so nothing ran. Send it again.")
 
 
 class Body:
@@ -39,6 +44,7 @@ class Body:
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115
                 self._file.write(memory.getvalue())
             self._file.write(chunk)
+            self._file.flush()  # A full disk must show here, and not at some later read.
         except OSError as error:
             raise StoreUnavailable(f"The upload cannot be spooled: {error.strerror}.") from error
 
@@ -48,7 +54,8 @@ class Body:
         return self._file
 
     def close(self) -> None:
-        self._file.close()
+        with suppress(OSError):
+            self._file.close()
 
 
 def chunks_of(file: IO[bytes]) -> Iterator[bytes]:

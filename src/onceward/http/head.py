@@ -61,8 +61,8 @@ class Head:
 
     def credentials(self, salt: str) -> bytes:
         """Digests of everything that could identify the sender, as `KeyRequest` takes them."""
-        secrets = sorted(header for header in self.headers if _is_credential(header[0]))
-        first = digest(salt, secrets) if secrets else b""
+        secrets = [header for header in self.headers if is_credential(header[0])]
+        first = digest(salt, sorted(secrets)) if secrets else b""
         if b"cookie" not in self.last:
             return first
         cookies = {
@@ -76,5 +76,5 @@ class Head:
 
 
 @lru_cache(maxsize=512)
-def _is_credential(name: bytes) -> bool:
+def is_credential(name: bytes) -> bool:
     return name != _KEY_HEADER and _CREDENTIAL_NAME.search(name) is not None

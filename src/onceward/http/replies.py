@@ -40,7 +40,7 @@ def replay(outcome: Outcome) -> Outcome:
     if outcome.body is None:
         outcome = error_reply(
             ResultNotStored(
-                f"The first request with this idempotency key ended with status {outcome.status}, "
+                f"The first request with this idempotency key was answered with {outcome.status}, "
                 "but its reply was not kept. It will not run again: look its result up instead."
             )
         )

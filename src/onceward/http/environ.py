@@ -1,0 +1,69 @@
+"""Requests as WSGI spells them, which is also how Django's `META` does."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import IO, Any
+
+from onceward.http import body as bodies
+from onceward.http.body import Body
+from onceward.http.head import Head
+from onceward.keys.outcome import Headers
+
+TextHeaders = list[tuple[str, str]]
+
+
+def head_of(environ: Mapping[str, Any], method: str, path: str) -> Head:
+    headers = [
+        (name, _raw(str(value)))
+        for variable, value in environ.items()
+        if (name := _header_name(variable))
+    ]
+    return Head(method, path, _raw(environ.get("QUERY_STRING", "")), headers)
+
+
+@lru_cache(maxsize=512)
+def _header_name(variable: str) -> bytes | None:
+    if variable.startswith("HTTP_") or variable in ("CONTENT_TYPE", "CONTENT_LENGTH"):
+        return _raw(variable.removeprefix("HTTP_").replace("_", "-").lower())
+    return None
+
+
+def _raw(text: str) -> bytes:
+    try:
+        return text.encode("latin-1")
+    except UnicodeEncodeError:  # Django decodes the query of an ASGI request as UTF-8.
+        return text.encode()
+
+
+def as_bytes(headers: TextHeaders) -> Headers:
+    return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
+
+
+def as_text(headers: Headers) -> TextHeaders:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
+
+
+def read_upload(
+    environ: Mapping[str, Any], stream: IO[bytes], length: int | None, body: Body
+) -> None:
+    """Copy `length` bytes, or with None all that there are."""
+    # WSGI has no timeouts of its own, but these servers show their socket.
+    socket = environ.get("gunicorn.socket") or environ.get("werkzeug.socket")
+    if socket:
+        timeout = socket.gettimeout()
+        socket.settimeout(bodies.STALL_SECONDS)
+    try:
+        while length is None or body.size < length:
+            left = bodies.CHUNK_BYTES if length is None else length - body.size
+            if not (chunk := stream.read(min(left, bodies.CHUNK_BYTES))):
+                break
+            body.add(chunk)
+    except TimeoutError:
+        raise bodies.stalled() from None
+    except OSError:
+        raise bodies.cut_short() from None
+    finally:
+        if socket:
+            socket.settimeout(timeout)
+    if body.size < (length or 0):
+        raise bodies.cut_short()

@@ -1,0 +1,61 @@
+"""The proxy, put together."""
+
+import os
+import re
+from collections.abc import Callable
+
+import msgspec
+from starlette.requests import Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from onceward.asgi import IdempotencyMiddleware
+from onceward.errors import ConfigurationError
+from onceward.fingerprint import digest
+from onceward.http.head import is_credential
+from onceward.instance import Onceward
+from onceward.proxy.forward import Forwarder
+from onceward.proxy.settings import SETTINGS_VARIABLE, Settings
+from onceward.proxy.upstream import Upstream
+
+
+def create_app(once: Onceward, settings: Settings) -> ASGIApp:
+    upstream = Upstream(settings.upstream, settings.timeout_seconds)
+    return IdempotencyMiddleware(
+        Forwarder(upstream, keep_host=settings.keep_host),
+        once=once,
+        caller=_named_by(settings.caller_header) if settings.caller_header else None,
+        **settings.options,
+    )
+
+
+def application() -> ASGIApp:
+    """Builds it in each worker process, which gets its settings from the environment."""
+    settings = msgspec.json.decode(os.environ[SETTINGS_VARIABLE], type=Settings)
+    once = Onceward(settings.url)
+    app = create_app(once, settings)
+
+    async def with_lifespan(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan":
+            await app(scope, receive, send)
+            return
+        await receive()
+        await send({"type": "lifespan.startup.complete"})
+        await receive()
+        once.close()  # The server ends by its signal, so no exit hook would send what is owed.
+        await send({"type": "lifespan.shutdown.complete"})
+
+    return with_lifespan
+
+
+def _named_by(header: str) -> Callable[[Request], str]:
+    if not re.fullmatch(r"[\w-]+", header, re.ASCII):
+        raise ConfigurationError("--caller-header takes a header's name, such as X-Account-Id.")
+    name = header.lower().encode()
+    secret = name == b"cookie" or is_credential(name)
+
+    def caller(request: Request) -> str:
+        identity = ", ".join(request.headers.getlist(header))
+        # An identity is stored as it is, for operators to read.
+        return digest(identity).hex() if identity and secret else identity
+
+    return caller

@@ -1,0 +1,150 @@
+"""Passes each request to the upstream, and its reply back, as they come."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+
+import httpcore
+from starlette.requests import ClientDisconnect
+from starlette.types import Message, Receive, Scope, Send
+
+from onceward.asgi import read_chunk, send_reply
+from onceward.errors import OncewardError, OutcomeUnknown, UploadStalled
+from onceward.http.recording import HOP_BY_HOP, end_to_end
+from onceward.http.replies import error_reply, json_reply
+from onceward.keys.attempt import Attempt, guarded
+from onceward.keys.outcome import Headers, Outcome
+from onceward.proxy.upstream import Upstream
+
+log = logging.getLogger(__name__)
+
+#: We answer `Expect` ourselves, and frame the body anew.
+_NOT_FORWARDED = HOP_BY_HOP | {b"expect", b"content-length"}
+_NOT_CONNECTED = (httpcore.ConnectError, httpcore.ConnectTimeout)
+_BROKEN = (httpcore.NetworkError, httpcore.TimeoutException, httpcore.ProtocolError, OSError)
+
+
+class UpstreamUnreachable(OncewardError):
+    code = "upstream_unreachable"
+    status = 502
+    retryable = True
+
+
+class Forwarder:
+    """An ASGI application."""
+
+    def __init__(self, upstream: Upstream, *, keep_host: bool) -> None:
+        self._upstream = upstream
+        self._keep_host = keep_host
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        work = guarded.get(None)
+        attempt = work if isinstance(work, Attempt) else None
+        relay = _Relay(receive, send, holds_start=attempt is not None)
+        query = scope["query_string"]
+        target = scope["raw_path"] + b"?" + query if query else scope["raw_path"]
+        try:
+            chunk, more = await read_chunk(receive)
+            body = _upload(chunk, receive) if more else chunk
+            headers = self._headers(scope)
+            async with self._upstream.request(scope["method"], target, headers, body) as response:
+                await relay.run(response)
+            return
+        except ClientDisconnect:
+            return
+        except UploadStalled as error:
+            reply = error_reply(error)
+        except _NOT_CONNECTED as error:
+            log.warning("The upstream cannot be reached: %r", error)
+            if attempt:
+                attempt.release()
+            reply = error_reply(
+                UpstreamUnreachable("The service cannot be reached, so nothing ran. Retry shortly.")
+            )
+        except _BROKEN as error:
+            log.warning("The upstream gave no whole reply: %r", error)
+            if attempt:
+                attempt.abandon()
+            reply = _no_reply(504 if isinstance(error, httpcore.TimeoutException) else 502, attempt)
+        if not relay.started:  # Otherwise the server cuts the client off, as we were.
+            await send_reply(send, reply)
+
+    def _headers(self, scope: Scope) -> Headers:
+        sent = dict(scope["headers"])
+        host = (self._keep_host and sent.get(b"host")) or self._upstream.host
+        headers = [(b"host", host)]
+        route = []
+        for name, value in end_to_end(scope["headers"], _NOT_FORWARDED):
+            if name == b"x-forwarded-for":
+                route.append(value)
+            elif name != b"host":
+                headers.append((name, value))
+        if b"transfer-encoding" in sent:
+            headers.append((b"transfer-encoding", b"chunked"))
+        elif b"content-length" in sent:
+            headers.append((b"content-length", sent[b"content-length"]))
+        if client := scope.get("client"):
+            headers.append((b"x-forwarded-for", b", ".join([*route, client[0].encode()])))
+        return headers
+
+
+class _Relay:
+    """Sends one reply on to the client, for as long as the client is there."""
+
+    def __init__(self, receive: Receive, send: Send, *, holds_start: bool) -> None:
+        self.started = False
+        self._receive = receive
+        self._send = send
+        #: Under a key the client hears nothing before the first chunk, so an error can still go.
+        self._holds_start = holds_start
+
+    async def run(self, response: httpcore.Response) -> None:
+        headers = end_to_end(response.headers)
+        self._start = {"type": "http.response.start", "status": response.status, "headers": headers}
+        if not self._holds_start:
+            await self._begin()
+        hangup = None
+        try:
+            async with aclosing(response.aiter_stream()) as chunks:  # type: ignore[type-var]
+                async for chunk in chunks:
+                    await self._begin()
+                    await self._send(_body(chunk, more=True))
+                    # The task starts only if we have to wait, which a short reply never makes us.
+                    hangup = hangup or asyncio.create_task(_hangup(self._receive))
+                    if hangup.done():
+                        return
+        finally:
+            if hangup:
+                hangup.cancel()
+        await self._begin()
+        await self._send(_body(b"", more=False))
+
+    async def _begin(self) -> None:
+        if not self.started:
+            self.started = True
+            await self._send(self._start)
+
+
+def _body(chunk: bytes, *, more: bool) -> Message:
+    return {"type": "http.response.body", "body": chunk, "more_body": more}
+
+
+async def _hangup(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+async def _upload(first: bytes, receive: Receive) -> AsyncIterator[bytes]:
+    yield first
+    more = True
+    while more:
+        chunk, more = await read_chunk(receive)
+        yield chunk
+
+
+def _no_reply(status: int, attempt: Attempt | None) -> Outcome:
+    message = "The service got the request but gave no whole reply, so it may have taken effect."
+    if attempt:
+        return error_reply(OutcomeUnknown(f"{message} Check before you use a new key."), status)
+    return json_reply(status, {"code": "upstream_failed", "message": message})

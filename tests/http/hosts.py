@@ -1,0 +1,37 @@
+"""Real servers on threads of the test's process. Each test puts its own application in."""
+
+import socket
+import threading
+
+import uvicorn
+from werkzeug.serving import make_server
+
+from tests.support.processes import eventually
+
+
+class AsgiHost:
+    def __init__(self, **options):
+        async def dispatch(scope, receive, send):
+            await self.app(scope, receive, send)
+
+        listener = socket.create_server(("127.0.0.1", 0))
+        self.port = listener.getsockname()[1]
+        self.address = f"http://127.0.0.1:{self.port}"
+        config = uvicorn.Config(dispatch, lifespan="off", log_config=None, ws="none", **options)
+        self._server = uvicorn.Server(config)
+        threading.Thread(target=self._server.run, args=([listener],), daemon=True).start()
+        eventually(lambda: self._server.started)
+
+    def stop(self):
+        self._server.should_exit = self._server.force_exit = True
+
+
+class WsgiHost:
+    def __init__(self):
+        self._server = make_server("127.0.0.1", 0, lambda *call: self.app(*call), threaded=True)
+        self.port = self._server.port
+        self.address = f"http://127.0.0.1:{self.port}"
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+
+    def stop(self):
+        self._server.shutdown()

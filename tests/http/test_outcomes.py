@@ -1,0 +1,258 @@
+"""What is recorded and replayed, whatever goes wrong: at every door."""
+
+import socket
+import struct
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import flask
+import httpx
+import pytest
+from django.http import HttpResponse
+from starlette.responses import Response
+
+from onceward import RERUN, Onceward, StoreUnavailable, current
+from onceward.http.body import Body
+from onceward.http.fingerprint import fingerprint
+from onceward.http.head import Head
+from onceward.keys.policy import KeyPolicy
+from onceward.keys.request import KeyRequest
+from onceward.waiting import run_blocking
+from tests.http.checks import assert_refused, assert_replays, replayed
+from tests.support.processes import eventually
+
+CSV = b"a,b\n0,x\n1,x\n2,x\n3,x\n4,x\n"
+
+
+@pytest.fixture
+def background():
+    with ThreadPoolExecutor(12) as pool:
+        yield pool.submit
+
+
+def hang_up(client):
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    client.close()
+    time.sleep(0.1)  # For the server to notice.
+
+
+def stored(folder):
+    return b"".join(file.read_bytes() for file in folder.iterdir())
+
+
+@pytest.mark.parametrize("path", ["/empty", "/zipped", *(f"/pay?status={s}" for s in (303, 402))])
+def test_any_reply_is_replayed(door, path):
+    first = door.post(path)
+    assert_replays(door.post(path), first)
+    assert door.shop.runs == 1
+
+
+@pytest.mark.parametrize("path", ["/pay?status=409", "/pay?status=500", "/crash"])
+def test_a_failure_is_replayed_and_not_worth_retrying(door, path):
+    first, retry = door.post(path), door.post(path)
+    assert_replays(retry, first)
+    assert retry.headers["x-should-retry"] == "false" == first.headers["x-should-retry"]
+    assert b"secret" not in retry.content
+    assert_refused(door.post("/pay"), 409, "idempotency_key_reused")
+    assert door.shop.runs == 1
+
+
+def test_a_replay_keeps_every_header_but_cookies(door, tmp_path):
+    def lasting(reply):
+        own = {b"date", b"set-cookie", b"idempotent-replayed"}
+        return sorted((n.lower(), v) for n, v in reply.headers.raw if n.lower() not in own)
+
+    first = door.post("/created")
+    door.http.cookies.clear()
+    retry = door.post("/created")
+    assert_replays(retry, first)
+    assert [len(reply.headers.get_list("set-cookie")) for reply in (first, retry)] == [2, 0]
+    assert lasting(retry) == lasting(first)
+    assert (retry.headers["location"], retry.headers["etag"]) == ("/pay/1", '"v1"')
+    assert b"secret-cookie" not in stored(tmp_path)
+
+
+@pytest.mark.parametrize("path", ["/pay?status=429", "/release"])
+def test_where_nothing_ran_the_key_is_released(door, path):
+    replies = [door.post(path), door.post(path)]
+    assert not any(replayed(reply) or "x-should-retry" in reply.headers for reply in replies)
+    assert door.post("/pay").json()["run"] == 3
+
+
+def test_after_a_refusal_only_a_corrected_request_runs(door):
+    for runs, status in enumerate((307, 308, 400, 401, 403, 405, 413, 415, 422), 1):
+        first = door.post(f"/pay?status={status}")
+        assert_replays(door.post(f"/pay?status={status}"), first)
+        assert (first.status_code, door.shop.runs) == (status, runs)
+    assert door.post("/pay?status=422", headers={"authorization": "new"}).json()["run"] == 10
+
+
+def test_a_stream_reaches_the_first_client_live(door):
+    address = door.host.address + "/stream"
+    with door.http.stream("POST", address, headers={"idempotency-key": "k"}) as first:
+        chunks = first.iter_raw()
+        assert next(chunks) == CSV[:4]
+        door.shop.gate.set()
+        assert b"".join(chunks) == CSV[4:]
+    retry = door.post("/stream")
+    assert (retry.content, replayed(retry), door.shop.runs) == (CSV, True, 1)
+
+
+def test_a_broken_stream_is_never_replayed_as_whole(door):
+    with pytest.raises(httpx.TransportError):
+        door.post("/broken")
+    # The proxy cannot tell a service that failed from a network that did.
+    expected = (409, "outcome_unknown") if door.name == "proxy" else (500, "internal_error")
+    assert_refused(door.post("/broken"), *expected)
+    assert door.shop.runs == 1
+
+
+@pytest.mark.parametrize("path", ["/big", "/big?streamed=1"])
+def test_a_reply_too_large_to_keep_still_runs_once(door, path):
+    assert door.post(path).content == b"x" * 2**21
+    assert_refused(door.post(path), 409, "result_not_stored")
+    assert door.shop.runs == 1
+
+
+def test_replies_can_be_kept_out_of_the_store(door, tmp_path):
+    door.configure(store_result=False)
+    secret = door.post().json()["sha"]
+    assert_refused(door.post(), 409, "result_not_stored")
+    assert secret.encode() not in stored(tmp_path)
+
+
+def test_a_key_is_forgotten_after_its_retention(door, clock):
+    first = door.post()
+    clock.advance(24 * 3600 - 60)
+    assert_replays(door.post(), first)
+    clock.advance(61)
+    assert door.post().json()["run"] == 2
+
+
+@pytest.mark.parametrize("path", ["/slow", "/stream"])
+def test_a_client_that_hangs_up_does_not_lose_the_outcome(door, path):
+    client = door.connect(path)
+    assert door.shop.entered.wait(30)
+    if path == "/stream":
+        client.recv(1000)
+    hang_up(client)
+    door.shop.gate.set()
+    retry = door.post(path)
+    assert (retry.is_success, replayed(retry), door.shop.runs) == (True, True, 1)
+    assert path == "/slow" or retry.content == CSV
+
+
+def test_duplicates_wait_for_the_first_and_a_mismatch_does_not(door, background):
+    calls = [background(door.post, "/slow", json=5) for _ in range(10)]
+    assert door.shop.entered.wait(30)
+    assert_refused(door.post("/slow", json=6), 409, "idempotency_key_reused")
+    door.shop.gate.set()
+    replies = [call.result() for call in calls]
+    assert [reply.json()["run"] for reply in replies] == [1] * 10
+    assert sum(map(replayed, replies)) == 9
+
+
+def test_a_duplicate_that_waits_in_vain_is_told_to_retry(door, background):
+    door.configure(wait=0.05)
+    first = background(door.post, "/slow")
+    assert door.shop.entered.wait(30)
+    assert_refused(door.post("/slow"), 409, "request_in_progress", retry=True)
+    door.shop.gate.set()
+    assert first.result().status_code == 201
+
+
+def test_a_handler_that_blocks_past_its_lease_keeps_its_key(door, once, background):
+    door.configure(lease=1.5, on_crash="rerun")
+    first = background(door.post, "/hog")
+    assert door.shop.entered.wait(30)
+    # Straight at the store, since the door's event loop is blocked.
+    assert run_blocking(once.engine.begin(key_request("/hog"), KeyPolicy())).status == 201
+    assert (first.result().status_code, door.shop.runs) == (201, 1)
+
+
+def test_a_hung_handler_surfaces_and_may_still_record(door, background):
+    door.configure(lease=0.15, deadline=0.1)
+    first = background(door.post, "/slow")
+    assert door.shop.entered.wait(30)
+    assert_refused(door.post("/slow"), 409, "outcome_unknown")
+    door.shop.gate.set()
+    first = first.result()
+    assert_replays(door.post("/slow"), first)
+
+
+def key_request(path):
+    digest = fingerprint(Head("POST", path, b"", []), Body(0))
+    return KeyRequest(("credentials", "", "k"), digest, b"", True)
+
+
+@pytest.fixture
+def lost_attempt(once):
+    attempt = run_blocking(once.engine.begin(key_request("/pay"), KeyPolicy()))
+    attempt.abandon()
+    return attempt
+
+
+@pytest.mark.usefixtures("lost_attempt")
+def test_after_a_crash_nothing_runs_unless_asked(door):
+    assert_refused(door.post(), 409, "outcome_unknown")
+    door.configure(on_crash="rerun")
+    assert door.post().json()["run"] == 1
+
+
+def test_on_crash_may_answer_with_a_response_of_its_framework(door, lost_attempt, tmp_path):
+    def ask_the_bank(request):
+        kinds = {"wsgi": flask.Response, "django": HttpResponse, "django-async": HttpResponse}
+        response = kinds.get(door.name, Response)(f"{request.method} {current().derive_key('b')}")
+        response.set_cookie("session", "secret-cookie")
+        return response
+
+    door.configure(on_crash=ask_the_bank)
+    assert door.post().text == f"POST {lost_attempt.derive_key('b')}"
+    door.configure()
+    assert door.post().text == f"POST {lost_attempt.derive_key('b')}"
+    assert door.shop.runs == 0
+    assert b"secret-cookie" not in stored(tmp_path)
+
+
+@pytest.mark.usefixtures("lost_attempt")
+def test_on_crash_reruns_only_when_it_says_so(door):
+    for undecided in (lambda request: None, lambda request: 1 / 0):
+        door.configure(on_crash=undecided)
+        assert_refused(door.post(), 409, "outcome_unknown")
+    door.configure(on_crash=lambda request: RERUN)
+    assert [door.post().json()["run"] for _ in "12"] == [1, 1]
+
+
+def test_handlers_see_their_key_even_while_streaming(door):
+    if door.name == "proxy":
+        pytest.skip("The service is another process")
+    assert door.post("/whoami").json()[0] == "k"
+    (key, one), (_, other) = (door.post("/whoami", key=None).json() for _ in "12")
+    assert key is None
+    assert one != other
+
+
+def test_with_the_store_down_nothing_runs(door, tmp_path):
+    (tmp_path / "file").touch()
+    door.configure(once=Onceward(f"sqlite:///{tmp_path}/file/keys.db"))
+    reply = door.post()
+    assert reply.status_code >= 500
+    assert str(tmp_path) not in reply.text
+    assert door.post(key=None).json()["run"] == 1
+
+
+def test_an_outcome_outlives_an_outage(door, once, background, monkeypatch):
+    def down(*arguments):
+        raise StoreUnavailable("db.internal is down")
+
+    call = background(door.post, "/slow")
+    assert door.shop.entered.wait(30)
+    with monkeypatch.context() as patch:
+        patch.setattr(once.store.backend, "run", down)
+        door.shop.gate.set()
+        first = call.result()
+        refusal = door.post(key="other")
+    assert_refused(refusal, 503, "store_unavailable", retry=True)
+    assert "db.internal" not in refusal.text
+    assert_replays(door.post("/slow"), first)
+    assert eventually(lambda: door.post(key="other").json()["run"] == 2)
