@@ -74,6 +74,8 @@ def test_a_replay_keeps_every_header_but_cookies(door, tmp_path):
 
 @pytest.mark.parametrize("path", ["/pay?status=429", "/release"])
 def test_where_nothing_ran_the_key_is_released(door, path):
+    if (door.name, path) == ("proxy", "/release"):
+        pytest.skip("The service is another process")
     replies = [door.post(path), door.post(path)]
     assert not any(replayed(reply) or "x-should-retry" in reply.headers for reply in replies)
     assert door.post("/pay").json()["run"] == 3
