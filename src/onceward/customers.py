@@ -105,6 +105,8 @@ class Customers(Mechanism):
     @reads
     def match(self, tx: Transaction, names: Collection[str]) -> dict[str, str]:
         """The customer id that each of these ids or aliases stands for now, where there is one."""
+        if isinstance(names, str):
+            raise InvalidInput("Pass a list of ids or aliases, even if there is only one.")
         return tx.customers.owners(self.org, names)
 
     def _get(self, tx: Transaction, id: str, *, lock: bool = False) -> Customer:
@@ -150,6 +152,8 @@ class Customers(Mechanism):
         limit: int = 100,
     ) -> Page[Customer]:
         """The active customers, or the archived ones, oldest first."""
+        if isinstance(ids, str):
+            raise InvalidInput("Pass a list of ids, even if there is only one.")
         wanted = None if ids is None else set(filter(is_record_id, ids))
         if ingest_alias is not None:
             alias = check_text("ingest_alias", ingest_alias, MAX_ALIAS_LENGTH)

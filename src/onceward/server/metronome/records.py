@@ -12,8 +12,8 @@ from onceward.store.contract import Transaction
 
 CONTRACT, CONTRACT_EDIT, COMMIT, CREDIT = "contract", "contract_edit", "commit", "credit"
 
-#: Python may store any data under these kinds. The API shows only what has its own shape.
-_MEMBER = "metronome"
+#: Python may store any data under these kinds. The API shows only what it has marked as its own.
+_MARK = "metronome_api"
 _SCAN = 500
 
 
@@ -23,18 +23,16 @@ class Records:
         self._tx = tx
 
     def create(self, kind: str, members: Json, parent: str | None) -> Json:
-        data = dict(members)
+        data = members | {_MARK: True}
         key = data.pop("uniqueness_key", None)
         return _shown(
-            self._resources.create.within(
-                self._tx, kind, {_MEMBER: data}, uniqueness_key=key, parent=parent
-            )
+            self._resources.create.within(self._tx, kind, data, uniqueness_key=key, parent=parent)
         )
 
     def get(self, kind: str, id: str, customer_id: str | None, *, lock: bool = False) -> Json:
         """With `customer_id`, another customer's record is not found."""
         found = self._resources.look_up(self._tx, id, lock=lock)
-        if found and found.kind == kind and _MEMBER in found.data:
+        if found and found.kind == kind and _MARK in found.data:
             if customer_id is None or found.parent in (None, customer_id):
                 return _shown(found)
             raise NotFound(f"The {kind} {id} belongs to another customer. Check `customer_id`.")
@@ -47,13 +45,15 @@ class Records:
             page = self._resources.list.within(
                 self._tx, kind, parent=parent, after=after, limit=_SCAN
             )
-            yield from (_shown(found) for found in page.items if _MEMBER in found.data)
+            yield from (_shown(found) for found in page.items if _MARK in found.data)
             after = page.next
 
 
 def _shown(resource: Resource) -> Json:
     optional = {"uniqueness_key": resource.uniqueness_key, "archived_at": resource.archived_at}
-    return {"id": resource.id, **resource.data[_MEMBER], **present(optional)}
+    record = {"id": resource.id, **resource.data, **present(optional)}
+    del record[_MARK]
+    return record
 
 
 def present(members: Json) -> Json:

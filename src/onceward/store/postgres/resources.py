@@ -12,14 +12,12 @@ class PostgresResources:
     def insert(
         self, org: str, id: str, kind: str, parent: str, key: str | None, document: bytes
     ) -> bool:
-        return (
-            self._sql.change(
-                """INSERT INTO onceward.resources VALUES (DEFAULT, $1, $2, $3, $4, $5, $6)
+        inserted = self._sql.change(
+            """INSERT INTO onceward.resources VALUES (DEFAULT, $1, $2, $3, $4, $5, $6)
             ON CONFLICT DO NOTHING""",
-                *(org, id, kind.encode(), parent.encode(), key and key.encode(), document),
-            )
-            == 1
+            *(org, id, kind.encode(), parent.encode(), key and key.encode(), document),
         )
+        return inserted == 1
 
     def update(self, org: str, id: str, key: str | None, document: bytes) -> None:
         self._sql.change(

@@ -12,13 +12,11 @@ class SqliteResources:
     def insert(
         self, org: str, id: str, kind: str, parent: str, key: str | None, document: bytes
     ) -> bool:
-        return (
-            self._sql.change(
-                "INSERT OR IGNORE INTO onceward_resources VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-                *(org, id, kind.encode(), parent.encode(), key and key.encode(), document),
-            )
-            == 1
+        inserted = self._sql.change(
+            "INSERT OR IGNORE INTO onceward_resources VALUES (NULL, ?, ?, ?, ?, ?, ?)",
+            *(org, id, kind.encode(), parent.encode(), key and key.encode(), document),
         )
+        return inserted == 1
 
     def update(self, org: str, id: str, key: str | None, document: bytes) -> None:
         self._sql.change(
