@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import aclosing
 
 import httpcore
 from starlette.requests import ClientDisconnect
@@ -11,6 +10,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from onceward.asgi import read_chunk, send_reply
 from onceward.errors import OncewardError, OutcomeUnknown, UploadStalled
+from onceward.http.body import CHUNK_BYTES
 from onceward.http.recording import HOP_BY_HOP, end_to_end
 from onceward.http.replies import error_reply, json_reply
 from onceward.keys.attempt import Attempt, guarded
@@ -104,19 +104,24 @@ class _Relay:
         self._start = {"type": "http.response.start", "status": response.status, "headers": headers}
         if not self._holds_start:
             await self._begin()
-        hangup = None
+        # A long reply may never end, so there we must notice that the client has left.
+        length = dict(headers).get(b"content-length", b"")
+        if length.isdigit() and int(length) <= CHUNK_BYTES:
+            return await self._copy(response)
+        copying = asyncio.create_task(self._copy(response))
+        hangup = asyncio.create_task(_hangup(self._receive))
         try:
-            async with aclosing(response.aiter_stream()) as chunks:  # type: ignore[type-var]
-                async for chunk in chunks:
-                    await self._begin()
-                    await self._send(_body(chunk, more=True))
-                    # The task starts only if we have to wait, which a short reply never makes us.
-                    hangup = hangup or asyncio.create_task(_hangup(self._receive))
-                    if hangup.done():
-                        return
+            await asyncio.wait([copying, hangup], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            if hangup:
-                hangup.cancel()
+            copying.cancel()
+            hangup.cancel()
+            await asyncio.wait([copying])
+        return None if copying.cancelled() else copying.result()
+
+    async def _copy(self, response: httpcore.Response) -> None:
+        async for chunk in response.aiter_stream():
+            await self._begin()
+            await self._send(_body(chunk, more=True))
         await self._begin()
         await self._send(_body(b"", more=False))
 

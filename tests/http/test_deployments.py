@@ -1,0 +1,83 @@
+"""Real servers with several workers, restarted and killed."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import httpx
+import pytest
+
+from onceward import Onceward
+from onceward.testing import Clock
+from tests.http.checks import assert_refused, assert_replays, replayed
+from tests.http.deployed import LEASE_SECONDS, ROOT
+from tests.support.processes import eventually, free_port, python
+
+UVICORN = "uvicorn --factory --port {port} tests.http.deployed:"
+GUNICORN = "gunicorn --bind 127.0.0.1:{port} --workers 2 --preload tests.http.deployed:"
+DEPLOYMENTS = {
+    "fastapi": (UVICORN + "fastapi --workers 2", "sqlite"),
+    "flask": (GUNICORN + "flask() --threads 4", "postgres"),
+    "django": (GUNICORN + "django_wsgi()", "sqlite"),
+    "django-async": (UVICORN + "django_asgi", "sqlite"),
+    "proxy": (
+        "onceward proxy --port {port} --workers 2 --lease {lease} --upstream {upstream}",
+        "sqlite",
+    ),
+}
+
+
+@pytest.fixture
+def start(tmp_path):
+    def start(command, url, **fields):
+        port = free_port()
+        words = command.format(port=port, lease=LEASE_SECONDS, **fields).split()
+        env = {"ONCEWARD_URL": url, "PYTHONPATH": str(ROOT), "HOME": str(tmp_path)}
+        server = stack.enter_context(python("-m", *words, env=env, cwd=tmp_path))
+        server.address = f"http://127.0.0.1:{port}"
+        return server.wait_for_port(port)
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.mark.parametrize("name", DEPLOYMENTS)
+def test_one_effect_across_workers_a_kill_and_a_restart(name, start, http, tmp_path, request):
+    def post(key):
+        return http.post(f"{server.address}/{key}", headers={"idempotency-key": key})
+
+    command, store = DEPLOYMENTS[name]
+    url = request.getfixturevalue(f"{store}_url")
+    upstream = name == "proxy" and start(UVICORN + "bare_fastapi", url).address
+    server = start(command, url, upstream=upstream)
+    charges = tmp_path / "charges"
+
+    with ThreadPoolExecutor(25) as pool:
+        replies = list(pool.map(post, ["paid"] * 50))
+        (first,) = [reply for reply in replies if not replayed(reply)]
+        assert {(reply.status_code, reply.text) for reply in replies} == {(200, first.text)}
+
+        stuck = pool.submit(post, "stuck")
+        eventually(lambda: "stuck" in charges.read_text())
+        server.kill()
+        assert isinstance(stuck.exception(), httpx.TransportError)
+
+    server = start(command, url, upstream=upstream)
+    with Onceward(url) as once:
+        Clock(once).advance(LEASE_SECONDS + 1)
+    assert_replays(post("paid"), first)
+    assert_refused(post("stuck"), 409, "outcome_unknown")
+    assert charges.read_text() == "paid\nstuck\n"
+
+
+def test_the_payments_example(start, http, sqlite_url):
+    def pay(account, cents=990):
+        headers = {"authorization": f"Bearer demo-{account}", "idempotency-key": "order-1"}
+        return http.post(address, headers=headers, json={"cents": cents})
+
+    address = start("uvicorn --port {port} examples.payments:app", sqlite_url).address + "/payments"
+    assert pay("ann", cents=-1).status_code == 422
+    first = pay("ann")
+    assert_replays(pay("ann"), first)
+    assert pay("bob").json()["id"] != first.json()["id"]
+    assert pay("eve").status_code == 401
+    assert http.get(address, headers={"authorization": "Bearer demo-ann"}).json() == [first.json()]

@@ -1,0 +1,180 @@
+"""What is particular to the proxy, against an upstream that shows every byte."""
+
+import gzip
+import socket
+import socketserver
+import subprocess
+import sys
+import threading
+from queue import Queue
+
+import pytest
+
+from onceward.proxy.app import create_app
+from onceward.proxy.settings import Settings
+from tests.http.checks import assert_refused, assert_replays
+from tests.support.processes import free_port
+
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
+KEY = {"idempotency-key": "k"}
+
+
+class Service(socketserver.ThreadingTCPServer):
+    """Notes the head of each request, and lets `answer` read the rest and reply."""
+
+    daemon_threads = True
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
+        self.heads = []
+        self.connections = []
+        self.answer = lambda connection, stream: connection.sendall(OK)
+
+    def finish_request(self, connection, address):
+        self.connections.append(connection)
+        with connection.makefile("rb") as stream:
+            while lines := list(iter(lambda: stream.readline().rstrip(b"\r\n"), b"")):
+                self.heads.append(lines)
+                self.answer(connection, stream)
+
+
+@pytest.fixture
+def service():
+    with Service() as service:
+        threading.Thread(target=service.serve_forever, args=(0.01,), daemon=True).start()
+        yield service
+        service.shutdown()
+
+
+@pytest.fixture
+def proxy(hosts, once, service):
+    def configure(port=service.server_address[1], prefix="", **settings):
+        upstream = f"http://127.0.0.1:{port}{prefix}"
+        host.app = create_app(once, Settings(url="", upstream=upstream, **settings))
+
+    host = hosts["asgi"]
+    host.configure = configure
+    configure()
+    return host
+
+
+def connect(proxy, request):
+    client = socket.create_connection(("127.0.0.1", proxy.port), timeout=30)
+    client.sendall(request)
+    return client
+
+
+def read_until(client, end):
+    seen = b""
+    while end not in seen:
+        chunk = client.recv(65536)
+        assert chunk, seen
+        seen += chunk
+    return seen
+
+
+@pytest.mark.parametrize("key", [b"Idempotency-Key: k", b"X-No-Key: k"])
+def test_requests_and_replies_pass_unchanged(proxy, service, http, monkeypatch, key):
+    monkeypatch.setenv("ALL_PROXY", f"http://127.0.0.1:{free_port()}")
+    zipped = gzip.compress(b"hello")
+    reply = (
+        b"HTTP/1.1 302 Found\r\nlocation: /elsewhere\r\nset-cookie: a=1\r\nset-cookie: b=2\r\n"
+        b"content-encoding: gzip\r\ncontent-length: %d\r\n\r\n%b" % (len(zipped), zipped)
+    )
+    service.answer = lambda connection, stream: connection.sendall(reply)
+    proxy.configure()
+    line = b"POST //a/../b%2Fc%ff;x?z=%7e&a=+&a HTTP/1.1"
+    lasting = [b"host: shop", b"x-many: 1", b"x-many: caf\xe9", key.lower()]
+    hops = [b"connection: x-hop", b"x-hop: 1", b"keep-alive: 5"]
+    with connect(proxy, b"\r\n".join([line, *lasting, *hops, b"", b""])) as client:
+        assert read_until(client, zipped) == reply
+    assert service.heads == [[line, *lasting, b"x-forwarded-for: 127.0.0.1"]]
+    http.get(proxy.address)
+    assert not any(header.startswith(b"cookie") for header in service.heads[1])
+
+
+def test_the_upstream_may_have_a_prefix_and_its_own_host(proxy, service, http):
+    proxy.configure(prefix="/v2/", keep_host=False)
+    http.get(f"{proxy.address}/pay")
+    host = b"host: 127.0.0.1:%d" % service.server_address[1]
+    assert service.heads[0][:2] == [b"GET /v2/pay HTTP/1.1", host]
+
+
+def test_head_has_a_length_and_no_body(proxy, service, http):
+    service.answer = lambda connection, stream: connection.sendall(OK[:-2])
+    assert [http.head(proxy.address).headers["content-length"] for _ in "12"] == ["2", "2"]
+
+
+def test_other_requests_stream_both_ways_until_the_client_leaves(proxy, service):
+    seen = Queue()
+
+    def answer(connection, stream):
+        seen.put(stream.read(3))
+        seen.put(stream.read(3))
+        connection.sendall(b"HTTP/1.1 200 OK\r\n\r\nfirst event")
+        seen.put(stream.read())
+
+    service.answer = answer
+    with connect(proxy, b"PUT / HTTP/1.1\r\nhost: a\r\ncontent-length: 6\r\n\r\none") as client:
+        assert seen.get(timeout=30) == b"one"
+        client.sendall(b"two")
+        assert seen.get(timeout=30) == b"two"
+        read_until(client, b"first event")
+    assert seen.get(timeout=30) == b""
+
+
+def test_a_refused_connection_releases_the_key(proxy, http):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        proxy.configure(closed.getsockname()[1])
+        reply = http.post(proxy.address, headers=KEY)
+    assert_refused(reply, 502, "upstream_unreachable", retry=True)
+    proxy.configure()
+    assert http.post(proxy.address, headers=KEY).text == "ok"
+
+
+@pytest.mark.parametrize(("sent", "status"), [(None, 504), (b"", 502), (OK[:-2], 502), (b"?", 502)])
+def test_a_timeout_or_cut_makes_the_key_unknown(proxy, service, http, sent, status):
+    def answer(connection, stream):
+        if sent is not None:
+            connection.sendall(sent)
+            connection.shutdown(socket.SHUT_RDWR)
+
+    service.answer = answer
+    proxy.configure(timeout_seconds=0.5 if sent is None else 30)
+    assert_refused(http.post(proxy.address, headers=KEY), status, "outcome_unknown")
+    assert_refused(http.post(proxy.address, headers=KEY), 409, "outcome_unknown")
+    assert len(service.heads) == 1
+
+
+def test_connections_are_reused_but_not_once_the_upstream_closed_them(proxy, service, http):
+    for _ in range(5):
+        http.get(proxy.address)
+    assert len(service.connections) < 5
+    service.connections[-1].shutdown(socket.SHUT_RDWR)
+    assert http.post(proxy.address, headers=KEY).text == "ok"
+
+
+@pytest.mark.parametrize("header", ["X-Account", "X-Api-Key"])
+def test_a_header_can_name_the_caller(proxy, service, http, tmp_path, header):
+    proxy.configure(caller_header=header)
+    first = http.post(proxy.address, headers={**KEY, header: "ann-123"})
+    http.post(proxy.address, headers={**KEY, header: "bob-456"})
+    assert_replays(http.post(proxy.address, headers={**KEY, header: "ann-123"}), first)
+    assert len(service.heads) == 2
+    readable = any(b"ann-123" in file.read_bytes() for file in tmp_path.iterdir())
+    assert readable == (header == "X-Account")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--upstream 127.0.0.1:1", "--upstream takes a URL"),
+        ("--upstream http://127.0.0.1:1 --include pay", "list of paths"),
+    ],
+)
+def test_a_bad_option_is_named_before_serving(tmp_path, options, cause):
+    command = [sys.executable, "-m", "onceward", "proxy", *options.split()]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1
+    assert cause in done.stderr
