@@ -23,7 +23,7 @@ class Records:
         self._tx = tx
 
     def create(self, kind: str, members: Json, parent: str | None) -> Json:
-        data = members | {_MARK: True}
+        data: Json = {**members, _MARK: True}
         key = data.pop("uniqueness_key", None)
         return _shown(
             self._resources.create.within(self._tx, kind, data, uniqueness_key=key, parent=parent)
