@@ -55,8 +55,8 @@ def test_a_second_reader_with_one_name_is_stopped(five):
 def test_a_deleted_consumer_starts_again(once, five):
     list(five.feed(consumer="billing"))
     with pytest.raises(NotFound):
-        once.org("other").events.delete_consumer("billing")
-    five.delete_consumer("billing")
+        once.org("other").events.delete_consumer("billing", why="replay")
+    five.delete_consumer("billing", why="replay")
     assert len(list(five.feed(consumer="billing"))) == 5
 
 

@@ -128,6 +128,9 @@ def test_dead_letters_are_kept_once_and_listed_newest_first(once):
     assert once.events.dead_letters("a\0") == listed[3:]
     assert once.events.dead_letters(limit=2, before=listed[0].number) == listed[1:3]
     other = once.org("other").events
-    assert (other.dead_letters(), other.delete_dead_letters([listed[0].number])) == ([], 0)
-    assert once.events.delete_dead_letters([listed[0].number, listed[1].number]) == 2
+    assert (other.dead_letters(), other.delete_dead_letters([listed[0].number], why="mended")) == (
+        [],
+        0,
+    )
+    assert once.events.delete_dead_letters([listed[0].number, listed[1].number], why="mended") == 2
     assert once.events.dead_letters() == listed[2:]

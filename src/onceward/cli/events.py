@@ -1,3 +1,137 @@
+"""`onceward events`: totals, dead letters and consumers."""
+
+from typing import Annotated, Any
+
 import typer
 
+from onceward.cli import event_files
+from onceward.cli.event_options import Customer, EventType, Since, Until
+from onceward.cli.options import AsJson, Limit, Org, StoreUrl, Who, Why, open_store
+from onceward.cli.output import print_json, print_line, print_table
+from onceward.events.totals import DIMENSIONS
+from onceward.instance import DEFAULT_URL
+from onceward.mechanism import DEFAULT_ORG
+
+events = typer.Typer(help="Import, export, forward and total usage events.", no_args_is_help=True)
+events.add_typer(event_files.app)
 app = typer.Typer()
+app.add_typer(events, name="events")
+
+_Total = dict[str, Any]
+_HEADINGS = {
+    "customer_id": "customer",
+    "event_type": "event type",
+    "day": "day",
+    "count": "count",
+    "sum": "sum",
+}
+
+
+@events.command()
+def usage(
+    sum: Annotated[
+        str | None,
+        typer.Option(envvar="ONCEWARD_SUM", metavar="PROPERTY", help="Add this property up."),
+    ] = None,
+    by: Annotated[
+        str, typer.Option(envvar="ONCEWARD_GROUP_BY", help="What to group by, with commas between.")
+    ] = ",".join(DIMENSIONS),
+    since: Since = None,
+    until: Until = None,
+    customer: Customer = None,
+    event_type: EventType = None,
+    store: StoreUrl = DEFAULT_URL,
+    org: Org = DEFAULT_ORG,
+    as_json: AsJson = False,
+) -> None:
+    """Count events, and add up a property exactly."""
+    with open_store(store) as once:
+        found = once.org(org).events.usage(
+            sum=sum, by=by, since=since, until=until, customer=customer, event_type=event_type
+        )
+    totals = found.with_sums_as_text()
+    if as_json:
+        print_json(totals)
+    else:
+        _print_usage(totals["matched"], totals["unmatched"], sum)
+
+
+def _print_usage(matched: list[_Total], unmatched: list[_Total], property: str | None) -> None:
+    _print_totals(matched, "No usage matches a customer." if unmatched else "No usage.")
+    if unmatched:
+        typer.echo("\nUnmatched usage, whose customer_id is no customer's id or alias:")
+        _print_totals(unmatched)
+    if missing := sum(total["not_summed"] or 0 for total in matched + unmatched):
+        print_line(f"Events with no number in {property!r}: {missing:,}.", err=True)
+
+
+def _print_totals(totals: list[_Total], empty: str = "") -> None:
+    fields = [field for field in _HEADINGS if totals and totals[0][field] is not None]
+    rows = ([total[field] for field in fields] for total in totals)
+    print_table([_HEADINGS[field] for field in fields], rows, empty=empty)
+
+
+@events.command()
+def dead_letters(
+    id: Annotated[str | None, typer.Argument(help="Only those with this transaction id.")] = None,
+    before: Annotated[
+        int | None,
+        typer.Option(envvar="ONCEWARD_BEFORE", help="Only those below this number, to page."),
+    ] = None,
+    limit: Limit = 100,
+    store: StoreUrl = DEFAULT_URL,
+    org: Org = DEFAULT_ORG,
+    as_json: AsJson = False,
+) -> None:
+    """List Segment calls that could not become events, and events that a vendor refused."""
+    with open_store(store) as once:
+        letters = once.org(org).events.dead_letters(id, limit, before=before)
+    if as_json:
+        print_json(letters)
+        return
+    print_table(
+        ["number", "kept at", "id", "source", "reason"],
+        ([one.number, one.kept_at, one.id or None, one.source, one.reason] for one in letters),
+        empty="No dead letters.",
+    )
+
+
+@events.command()
+def delete_dead_letters(
+    numbers: Annotated[list[int], typer.Argument(help="As `dead-letters` lists them.")],
+    why: Why,
+    who: Who = None,
+    store: StoreUrl = DEFAULT_URL,
+    org: Org = DEFAULT_ORG,
+) -> None:
+    """Delete dead letters that have been dealt with."""
+    with open_store(store) as once:
+        deleted = once.org(org).events.delete_dead_letters(numbers, why=why, who=who)
+    print_line(f"{deleted:,} deleted.")
+
+
+@events.command()
+def consumers(
+    store: StoreUrl = DEFAULT_URL, org: Org = DEFAULT_ORG, as_json: AsJson = False
+) -> None:
+    """List the named readers of the feed, and how many events each is behind."""
+    with open_store(store) as once:
+        found = once.org(org).events.consumers()
+    if as_json:
+        print_json(found)
+        return
+    print_table(
+        ["name", "cursor", "behind", "saved at"],
+        ([one.name, one.cursor, one.behind, one.saved_at] for one in found),
+        empty="No consumers.",
+    )
+
+
+@events.command()
+def delete_consumer(
+    name: str, why: Why, who: Who = None, store: StoreUrl = DEFAULT_URL, org: Org = DEFAULT_ORG
+) -> None:
+    """Forget a consumer's cursor. A reader with its name will start from the first event."""
+    with open_store(store) as once:
+        once.org(org).events.delete_consumer(name, why=why, who=who)
+    print_line(f"Deleted {name}.")

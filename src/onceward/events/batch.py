@@ -23,7 +23,7 @@ class Batch:
     __slots__ = ("earliest", "events", "firsts", "latest", "times")
 
     def __init__(self, events: list[Event]) -> None:
-        """The events must have come through a `jsontext.Reader`, which checks their fields."""
+        """The events' fields must have been checked, as a `jsontext.Reader` does."""
         if len(events) > MAX_BATCH:
             raise InvalidInput(
                 f"A batch may hold {MAX_BATCH:,} events, not {len(events):,}. Split it."

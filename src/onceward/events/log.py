@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from onceward import jsontext
+from onceward import audit, jsontext
 from onceward.customers import Customers
 from onceward.errors import Conflict, InvalidInput, NotFound
 from onceward.events.batch import MAX_BATCH, Batch
@@ -86,6 +86,8 @@ class EventLog(Mechanism):
         """Count a batch that has committed."""
         self._meter.count(self.org, "events", "new", result.accepted)
         self._meter.count(self.org, "events", "duplicate", result.duplicates)
+        if isinstance(result, Sifted):
+            self._meter.count(self.org, "events", "refused", len(result.refused))
         return result
 
     @reads
@@ -163,10 +165,13 @@ class EventLog(Mechanism):
         return [Consumer(name, str(at), head - at, from_ms(moved)) for name, at, moved in rows]
 
     @writes
-    def delete_consumer(self, tx: Transaction, consumer: str) -> None:
+    def delete_consumer(
+        self, tx: Transaction, consumer: str, *, why: str, who: str | None = None
+    ) -> None:
         """Forget a consumer, so that a reader with its name starts from the beginning."""
         if not tx.consumers.delete(self.org, _check_consumer(consumer)):
             raise NotFound(f"No consumer is called {consumer!r}. List consumers to find it.")
+        audit.record(tx, self.org, "consumer.delete", consumer, who, why)
 
     @operation
     async def usage(
@@ -227,9 +232,14 @@ class EventLog(Mechanism):
         return [letter_of(*row) for row in rows]
 
     @writes
-    def delete_dead_letters(self, tx: Transaction, numbers: Collection[int]) -> int:
+    def delete_dead_letters(
+        self, tx: Transaction, numbers: Collection[int], *, why: str, who: str | None = None
+    ) -> int:
         """Delete the letters with these numbers, and say how many there were."""
-        return tx.dead_letters.delete(self.org, set(map(_check_number, numbers)))
+        if deleted := tx.dead_letters.delete(self.org, set(map(_check_number, numbers))):
+            span = f"{min(numbers)} to {max(numbers)}"
+            audit.record(tx, self.org, "dead_letters.delete", span, who, why, count=str(deleted))
+        return deleted
 
     @writes
     def sweep_ids(self, tx: Transaction, max_chunks: int) -> int:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from onceward import jsontext
 from onceward.errors import InvalidInput
@@ -41,6 +41,14 @@ class Usage(Struct):
     matched: list[Total]
     #: Usage whose `customer_id` is no customer's id or alias.
     unmatched: list[Total]
+
+    def with_sums_as_text(self) -> dict[str, list[dict[str, Any]]]:
+        """In plain digits. Most readers of JSON would round a long number."""
+        plain: dict[str, list[dict[str, Any]]] = to_builtins(self)
+        for total in plain["matched"] + plain["unmatched"]:
+            if "E" in (total["sum"] or ""):
+                total["sum"] = f"{Decimal(total['sum']):f}"
+        return plain
 
 
 class UnmatchedName(Struct, gc=False):
@@ -78,7 +86,7 @@ class Tally:
     """Adds events up by the customer's name as sent. Names are resolved once, at the end."""
 
     def __init__(self, by: Collection[str], property: str | None) -> None:
-        self._by = {by} if isinstance(by, str) else set(by)
+        self._by = set(by.replace(",", " ").split() if isinstance(by, str) else by)
         if unknown := self._by.difference(DIMENSIONS):
             raise InvalidInput(
                 f"Totals can be by {', '.join(DIMENSIONS)}, not by {unknown.pop()!r:.60}."

@@ -1,3 +1,62 @@
-from onceward.server.api import Api
+"""Segment's tracking API, and a target for its webhook destination."""
+
+from base64 import b64decode
+from functools import partial
+from typing import Any
+
+from onceward.errors import Unauthorized
+from onceward.keys.transactional import Work
+from onceward.segment.calls import Envelope
+from onceward.segment.delivery import DELIVER, Delivery, Receipt
+from onceward.server.api import Api, render
+from onceward.server.auth import bearer_token, identify
+from onceward.server.call import Call
 
 api = Api()
+
+#: All that is read of a stranger's body in search of a write key. Segment's limit is half of it.
+_MAX_UNAUTHENTICATED_BYTES = 1024 * 1024
+
+#: Each path, with the type of a call sent to it that states none.
+_PATHS = {
+    "/v1/batch": "track",
+    "/v1/track": "track",
+    "/v1/segment/webhook": "track",
+    **{f"/v1/{kind}": kind for kind in ("identify", "group", "page", "screen", "alias")},
+}
+
+
+async def _by_write_key(call: Call) -> tuple[str, str]:
+    secret: object = bearer_token(call) or _basic_user(call)
+    if not secret and 0 < call.head.declared_length() <= _MAX_UNAUTHENTICATED_BYTES:
+        secret = (await call.digest(Envelope)).write_key
+    if not (secret and isinstance(secret, str) and secret.isprintable()):
+        raise Unauthorized(
+            "Use your token as the write key, or send the header `Authorization: Bearer <token>`."
+        )
+    return await identify(call.once, call.settings, secret)
+
+
+def _basic_user(call: Call) -> str | None:
+    scheme, _, credentials = call.header("authorization").partition(" ")
+    try:
+        return b64decode(credentials).decode().split(":")[0] if scheme.lower() == "basic" else None
+    except ValueError:
+        return None
+
+
+def _add_endpoint(path: str, implied_type: str) -> None:
+    async def receive(call: Call) -> Work[Receipt]:
+        """Take Segment calls. Track calls become events or dead letters. Others are skipped."""
+        once, field = call.once, call.settings.segment_customer_field
+        delivery = await call.digest(
+            lambda body: Delivery(once.org_name, Envelope(body).calls(), field, implied_type)
+        )
+        return Work(DELIVER, delivery, render, delivery.size, partial(delivery.note, once.meter))
+
+    receive.__name__ = f"segment_{path.rpartition('/')[2]}"
+    api.route("POST", path, dict[str, Any] | list[Any], _by_write_key)(receive)
+
+
+for _path, _implied_type in _PATHS.items():
+    _add_endpoint(_path, _implied_type)

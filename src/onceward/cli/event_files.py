@@ -1,0 +1,262 @@
+"""`onceward events import`, `export` and `forward`."""
+
+import gzip
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO, Annotated, Any, Literal
+
+import typer
+
+from onceward.cli.event_options import Customer, EventType, Since, Until
+from onceward.cli.options import AsJson, Org, StoreUrl, open_store
+from onceward.cli.output import print_json, print_line
+from onceward.errors import InvalidInput
+from onceward.events.scan import Selection
+from onceward.instance import DEFAULT_URL
+from onceward.mechanism import DEFAULT_ORG
+from onceward.operations.visible import visible, visible_lines
+
+app = typer.Typer()
+
+#: The exit status of a run that came to its end, but had to leave something out.
+SOME_REFUSED = 3
+#: More would only scroll the first ones away. A file or a pipe gets them all.
+_REFUSALS_ON_A_TERMINAL = 100
+
+_tell = partial(print_line, err=True)
+
+
+@app.command("import")
+def import_file(
+    file: Annotated[
+        typer.FileBinaryRead,
+        typer.Argument(help="JSON Lines, JSON or CSV, gzipped or not. - is standard input."),
+    ],
+    store: Annotated[
+        str,
+        typer.Option(
+            "--store",
+            "--to",
+            envvar="ONCEWARD_URL",
+            metavar="URL",
+            help="A store, or the http(s) address of an Onceward server.",
+        ),
+    ] = DEFAULT_URL,
+    token: Annotated[
+        str | None, typer.Option(envvar="ONCEWARD_TOKEN", help="The server's bearer token.")
+    ] = None,
+    org: Org = DEFAULT_ORG,
+    format: Annotated[
+        Literal["jsonl", "json", "csv"] | None,
+        typer.Option(envvar="ONCEWARD_IMPORT_FORMAT", help="By default, what the file looks like."),
+    ] = None,
+    encoding: Annotated[
+        str, typer.Option(envvar="ONCEWARD_ENCODING", help="Such as cp1252 or utf-16.")
+    ] = "utf-8",
+    timezone: Annotated[
+        str | None,
+        typer.Option(envvar="ONCEWARD_TIMEZONE", help="The zone of times that state none."),
+    ] = None,
+    date_order: Annotated[
+        Literal["dmy", "mdy"] | None,
+        typer.Option(envvar="ONCEWARD_DATE_ORDER", help="How to read 01/02/2027."),
+    ] = None,
+    decimal_mark: Annotated[
+        Literal["point", "comma"] | None,
+        typer.Option(envvar="ONCEWARD_DECIMAL_MARK", help="How to read 1,234 in a CSV cell."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Import events from a file. It is safe to run again. Exits 3 if a row was refused."""
+    from onceward.transfer.importing import Import, read_file
+    from onceward.transfer.rows import Refusal
+    from onceward.transfer.source import Source
+
+    def report(refusals: list[Refusal]) -> None:
+        if sys.stderr.isatty():
+            earlier = job.counts.refused - len(refusals)
+            refusals = refusals[: max(0, _REFUSALS_ON_A_TERMINAL - earlier)]
+        if refusals:
+            sys.stderr.write("".join(f"line {line}: {visible(why)}\n" for line, why in refusals))
+        rows = job.counts.accepted + job.counts.duplicates + job.counts.refused
+        advance(file.tell() if size else 0, rows)
+
+    source = Source(file, encoding)
+    batches = read_file(
+        source,
+        getattr(file, "name", ""),
+        format=format,
+        timezone=timezone,
+        date_order=date_order,
+        decimal_mark=decimal_mark,
+    )
+    size = os.fstat(file.fileno()).st_size if file.seekable() else None
+    with _destination(store, token, org) as sift:
+        job = Import(sift, report)
+        counts = job.counts
+        try:
+            with _progress(size) as advance:
+                job.run(batches)
+        except BaseException:
+            _tell(f"Stopped early, after {counts}. It is safe to run this again.")
+            raise
+    if counts.refused > _REFUSALS_ON_A_TERMINAL and sys.stderr.isatty():
+        _tell("More rows were refused. To list them all, run this again with 2> refused.txt.")
+    if as_json:
+        print_json(counts)
+    else:
+        print_line(f"{counts}.")
+    raise typer.Exit(SOME_REFUSED if counts.refused else 0)
+
+
+@contextmanager
+def _destination(url: str, token: str | None, org: str) -> Iterator[Callable[[Any], Any]]:
+    if not url.lower().startswith(("http://", "https://")):
+        with open_store(url) as once:
+            yield once.org(org).events.sift
+        return
+    from onceward.transfer.server_sink import ServerSink
+
+    if org != DEFAULT_ORG:
+        raise InvalidInput("On a server, the token decides the org. Leave --org out.")
+    server = ServerSink(url, token, _tell)
+    _tell(f"Server: {server.remote.location}")
+    with closing(server.remote):
+        yield server.sift
+
+
+@app.command()
+def export(
+    format: Annotated[
+        Literal["jsonl", "csv"] | None,
+        typer.Option(
+            envvar="ONCEWARD_EXPORT_FORMAT", help="By default jsonl, or csv for a .csv file."
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output",
+            "-o",
+            envvar="ONCEWARD_OUTPUT",
+            dir_okay=False,
+            help="A file in place of standard output. A name that ends in .gz is gzipped.",
+        ),
+    ] = None,
+    since: Since = None,
+    until: Until = None,
+    customer: Customer = None,
+    event_type: EventType = None,
+    store: StoreUrl = DEFAULT_URL,
+    org: Org = DEFAULT_ORG,
+) -> None:
+    """Write events out in the order of the feed. An export can be imported again."""
+    from onceward.transfer.exporting import Export
+
+    selection = Selection(since, until, customer, event_type)
+    output = None if str(output) == "-" else output
+    format = format or ("csv" if output and ".csv" in output.suffixes else "jsonl")
+    with open_store(store) as once:
+        job = Export(once.org(org), selection, format)
+        with _written(output) as file, _progress(job.scan.end, shown=bool(output)) as advance:
+            on_terminal = file.isatty()
+            for page in job:
+                file.write(_for_a_terminal(page) if on_terminal else page)
+                advance(job.position, job.count)
+    _tell(f"{job.count:,} exported.")
+
+
+def _for_a_terminal(page: bytes) -> bytes:
+    lines = page.decode("utf-8-sig").replace("\r\n", "\n")
+    return visible_lines(lines).encode()
+
+
+@contextmanager
+def _written(path: Path | None) -> Iterator[IO[bytes] | gzip.GzipFile]:
+    """A file gets its name only once it is whole, so that a part is never taken for an export."""
+    if path is None:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    is_device = path.exists() and not path.is_file()
+    draft = path if is_device else Path(f"{path.resolve()}.{os.getpid()}.partial")
+    try:
+        with ExitStack() as stack:
+            file = stack.enter_context(draft.open("wb"))
+            if path.suffix == ".gz":
+                yield stack.enter_context(gzip.GzipFile(path.name, "wb", 1, file))
+            else:
+                yield file
+        if not is_device:
+            draft.replace(path.resolve())
+    except OSError as error:
+        raise InvalidInput(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        if not is_device and draft.exists():
+            draft.unlink()
+
+
+@contextmanager
+def _progress(total: int | None, *, shown: bool = True) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function that takes how much is done, and how many rows that is."""
+    if not (shown and sys.stderr.isatty()):
+        yield lambda done, rows: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("0 rows", total=total or None)
+        yield lambda done, rows: bar.update(task, completed=done, description=f"{rows:,} rows")
+
+
+@app.command()
+def forward(
+    to: Annotated[
+        str,
+        typer.Option(
+            envvar="ONCEWARD_FORWARD_TO",
+            metavar="URL",
+            help="The ingest endpoint. With no path, /v1/ingest.",
+        ),
+    ],
+    token: Annotated[
+        str | None,
+        typer.Option(envvar="ONCEWARD_FORWARD_TOKEN", help="The receiver's bearer token."),
+    ] = None,
+    consumer: Annotated[
+        str | None,
+        typer.Option(
+            envvar="ONCEWARD_CONSUMER", help="The name of its cursor. By default, forward:URL."
+        ),
+    ] = None,
+    follow: Annotated[
+        bool,
+        typer.Option(
+            "--follow/--no-follow",
+            envvar="ONCEWARD_FOLLOW",
+            help="Wait for new events, or exit once all are sent.",
+        ),
+    ] = True,
+    store: StoreUrl = DEFAULT_URL,
+    org: Org = DEFAULT_ORG,
+) -> None:
+    """Send the feed on to a Metronome-style ingest endpoint, from where it last stopped."""
+    from onceward.transfer.forwarding import Forwarder
+
+    with open_store(store) as once:
+        forwarder = Forwarder(once.org(org), to, token, consumer, _tell)
+        counts = forwarder.counts
+        _tell(f"Forwarding to {forwarder.remote.location} as the consumer {forwarder.consumer}")
+        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0 if follow else 128 + number))
+        try:
+            with closing(forwarder.remote):
+                forwarder.run(follow=follow)
+        finally:
+            print_line(f"{counts.sent:,} sent, {counts.refused:,} refused.")
+    raise typer.Exit(SOME_REFUSED if counts.refused else 0)

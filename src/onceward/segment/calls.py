@@ -1,0 +1,79 @@
+"""The calls in a request's body, read so that one bad value spoils only the call that holds it."""
+
+import json
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from onceward import jsontext
+from onceward.errors import InvalidInput
+from onceward.events.batch import MAX_BATCH
+
+_any = jsontext.Reader[Any](Any)
+
+
+class Unreadable(Struct):
+    """A call that holds what we cannot store, such as the NaN that Python's library writes."""
+
+    fields: Any
+    text: str
+    reason: str
+
+
+class Envelope:
+    """A body in any of Segment's shapes: one call, an array of calls, or `{"batch": [...]}`."""
+
+    def __init__(self, body: bytes) -> None:
+        self._fault: InvalidInput | None = None
+        try:
+            self._value = _any.parse(body)
+        except InvalidInput as fault:
+            self._fault = fault
+            try:
+                self._value = json.loads(body, parse_int=Raw, parse_float=Raw, parse_constant=Raw)
+            except (ValueError, RecursionError):
+                raise fault from None
+        self.write_key = _take_write_key(self._value)
+
+    def calls(self) -> list[Any]:
+        value = self._value
+        if isinstance(value, dict):
+            calls, context = value.get("batch", [value]), value.get("context")
+        else:
+            calls, context = value, None
+        if not isinstance(calls, list):
+            raise InvalidInput('Send one call, an array of calls, or {"batch": [calls]}.')
+        if len(calls) > MAX_BATCH:
+            raise InvalidInput(f"A batch may hold {MAX_BATCH:,} calls, not {len(calls):,}.")
+        for call in calls:
+            _take_write_key(call)
+            if context and isinstance(context, dict) and isinstance(call, dict):
+                own = call.get("context") or {}
+                call["context"] = context | own if isinstance(own, dict) else own
+        try:
+            return list(map(_read_alone, calls)) if self._fault else calls
+        except RecursionError:
+            raise InvalidInput(str(self._fault)) from None
+
+
+def _take_write_key(value: object) -> object:
+    """It is a secret, so it must not reach a dead letter."""
+    return value.pop("writeKey", None) if isinstance(value, dict) else None
+
+
+def _read_alone(call: Any) -> Any:
+    text = _as_written(call)
+    try:
+        return _any.parse(text.encode())
+    except InvalidInput as fault:
+        return Unreadable(call, text, str(fault))
+
+
+def _as_written(value: Any) -> str:
+    """JSON text with the numbers as they came, and lone surrogates as escapes."""
+    if isinstance(value, dict):
+        members = [f"{json.dumps(name)}:{_as_written(member)}" for name, member in value.items()]
+        return f"{{{','.join(members)}}}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_as_written, value))}]"
+    return bytes(value).decode() if isinstance(value, Raw) else json.dumps(value)

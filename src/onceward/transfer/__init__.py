@@ -1,0 +1,1 @@
+"""Events in bulk: from files, to files, and on to another service."""
