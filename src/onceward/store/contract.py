@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 from onceward.errors import StoreUnavailable
 
 if TYPE_CHECKING:
+    from onceward.store.links import Link
     from onceward.store.tables.activity import ActivityTable
     from onceward.store.tables.consumers import ConsumerTable
     from onceward.store.tables.customers import CustomerTable
     from onceward.store.tables.dead_letters import DeadLetterTable
     from onceward.store.tables.events import EventTable
     from onceward.store.tables.jobs import JobTable
-    from onceward.store.tables.keys import KeyTable
+    from onceward.store.tables.keys import Claim, Completion, KeyRecord, KeyTable
     from onceward.store.tables.resources import ResourceTable
     from onceward.store.tables.tokens import TokenTable
 
@@ -92,3 +93,21 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """Drop idle connections. The next call opens new ones."""
+
+
+class Guest(Protocol):
+    """Keys written on a user's connection, inside their transaction and outside group commit."""
+
+    async def check(self) -> None:
+        """Raise unless the connection leads to the store's own database."""
+
+    async def claim(self, claim: Claim) -> KeyRecord | bool:
+        """Answers as `KeyTable.claim` does."""
+
+    async def finish(self, completion: Completion) -> bool: ...
+
+
+class SharedBackend(Backend, Protocol):
+    """A backend whose database may hold the user's rows too: any that is not `keys_only`."""
+
+    def guest(self, link: Link) -> Guest: ...

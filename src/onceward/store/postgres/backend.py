@@ -10,8 +10,10 @@ from psycopg.conninfo import conninfo_to_dict
 
 from onceward.errors import ConfigurationError, StoreUnavailable
 from onceward.forking import around_fork
-from onceward.store.contract import Mode, Transaction
+from onceward.store.contract import Guest, Mode, Transaction
+from onceward.store.links import Link
 from onceward.store.migrations import pending_migrations
+from onceward.store.postgres.guest import Identity, PostgresGuest
 from onceward.store.postgres.sql import Sql
 from onceward.store.postgres.transaction import PostgresTransaction
 
@@ -56,6 +58,7 @@ class PostgresBackend:
         # The lanes bound how many connections are in use, so the pool needs no limit of its own.
         self._idle: list[PostgresTransaction] = []
         self._inherited: list[PostgresTransaction] = []
+        self._identity = Identity(self)
         around_fork(in_child=self._disown)
 
     def run(self, mode: Mode, work: Callable[[Transaction], R]) -> R:
@@ -71,6 +74,9 @@ class PostgresBackend:
             else:  # What broke this connection has probably broken the others.
                 tx.sql.connection.close()
                 self.close()
+
+    def guest(self, link: Link) -> Guest:
+        return PostgresGuest(link, self._identity)
 
     def close(self) -> None:
         with suppress(IndexError):

@@ -11,8 +11,11 @@ from typing import TypeVar
 
 from onceward.errors import ConfigurationError
 from onceward.forking import around_fork
-from onceward.store.contract import Mode, Transaction
+from onceward.store.contract import Guest, Mode, Transaction
+from onceward.store.links import Link
 from onceward.store.migrations import pending_migrations
+from onceward.store.sqlite.guest import SqliteGuest
+from onceward.store.sqlite.schema import migrate
 from onceward.store.sqlite.sql import Locked, Sql, translate
 from onceward.store.sqlite.transaction import SqliteTransaction
 
@@ -66,6 +69,9 @@ class SqliteBackend:
                 idle.append(tx)
             self._in_use.pop()
 
+    def guest(self, link: Link) -> Guest:
+        return SqliteGuest(link, self.path)
+
     def close(self) -> None:
         self._pause()
         self._resume()
@@ -95,7 +101,7 @@ class SqliteBackend:
             if writer:
                 tx.sql.rows(f"PRAGMA cache_size = -{_WRITER_CACHE_KIB}")
             if pending_migrations(__package__, tx.schema_version()):
-                tx.run(Mode.ALONE, _migrate)
+                tx.run(Mode.ALONE, migrate)
         except BaseException:
             connection.close()
             raise
@@ -132,16 +138,3 @@ def _path_of(url: str) -> Path:
             "The store must be a URL, such as sqlite:///onceward.db or postgresql://host/database."
         )
     return Path(path).expanduser().absolute()
-
-
-def _migrate(tx: SqliteTransaction) -> None:
-    tx.sql.rows("CREATE TABLE IF NOT EXISTS onceward_migrations (version INTEGER PRIMARY KEY)")
-    for version, script in pending_migrations(__package__, tx.schema_version()):
-        statement = ""
-        # One by one, since executescript() would commit and give up the lock.
-        for line in script.splitlines(keepends=True):
-            statement += line
-            if sqlite3.complete_statement(statement):
-                tx.sql.rows(statement)
-                statement = ""
-        tx.sql.rows("INSERT INTO onceward_migrations VALUES (?)", version)
