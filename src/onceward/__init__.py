@@ -3,6 +3,7 @@
 from onceward.errors import (
     AliasTaken,
     ConfigurationError,
+    Conflict,
     InProgress,
     InvalidInput,
     KeyForeign,
@@ -18,15 +19,18 @@ from onceward.errors import (
 from onceward.fingerprint import derive_key
 from onceward.instance import Onceward
 from onceward.keys.attempt import RERUN, current
+from onceward.meter import Metric
 
 __all__ = [
     "RERUN",
     "AliasTaken",
     "ConfigurationError",
+    "Conflict",
     "InProgress",
     "InvalidInput",
     "KeyForeign",
     "KeyReused",
+    "Metric",
     "NotFound",
     "Onceward",
     "OncewardError",

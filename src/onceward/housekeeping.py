@@ -1,12 +1,13 @@
 """One background thread for periodic chores, such as sweeping."""
 
+import atexit
 import logging
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from onceward.errors import StoreUnavailable
+from onceward.errors import ConfigurationError, StoreUnavailable
 from onceward.forking import around_fork
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,8 @@ class Chore:
     #: One small pass. Gives something true if more is left to do.
     run: Callable[[], object]
     every_seconds: float
+    #: Whether it runs once more at close, or when the process exits.
+    runs_last: bool = False
     due_at: float = 0.0
 
 
@@ -44,14 +47,24 @@ class Housekeeper:
                         target=self._work, name="onceward-housekeeping", daemon=True
                     )
                     self._thread.start()
+                    atexit.register(self._wind_down)
 
     def stop(self) -> None:
         with self._lock:
             if self._thread is not None:
-                self._stopping.set()
-                self._thread.join()
+                atexit.unregister(self._wind_down)
+                self._wind_down()
                 self._stopping.clear()
                 self._thread = None
+
+    def _wind_down(self) -> None:
+        # The ended thread stays in place, so that these last calls do not start another.
+        if self._thread is not None and self._thread.is_alive():
+            self._stopping.set()
+            self._thread.join()
+            for chore in self.chores:
+                if chore.runs_last:
+                    self._run(chore)
 
     def _work(self) -> None:
         rest = _TICK_SECONDS
@@ -65,7 +78,7 @@ class Housekeeper:
         try:
             if chore.run():
                 return True
-        except StoreUnavailable as error:
+        except (StoreUnavailable, ConfigurationError) as error:
             log.debug("A chore waits for the store: %s", error)
         except Exception:
             log.exception("A background chore failed")

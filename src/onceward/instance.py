@@ -3,8 +3,10 @@
 import copy
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Self
 
+from onceward.audit import Changes
 from onceward.customers import Customers
 from onceward.errors import ConfigurationError
 from onceward.events.log import EventLog
@@ -17,18 +19,23 @@ from onceward.keys.keeper import LeaseKeeper
 from onceward.keys.steps import SWEEP
 from onceward.mechanism import DEFAULT_ORG, check_org
 from onceward.meter import Meter, Metric
+from onceward.operations.backup import back_up
+from onceward.operations.counters import Counters
+from onceward.operations.keys import Keys
+from onceward.operations.status import Inspector, Status
 from onceward.resources import Resources
 from onceward.store.store import Store
 from onceward.store.urls import open_backend
 from onceward.times import Duration, duration_ms
 from onceward.tokens import Tokens
-from onceward.waiting import operation
+from onceward.waiting import operation, run_blocking
 
 DEFAULT_URL = "sqlite:///onceward.db"
 
 _SWEEP_EVERY_SECONDS = 10
+_GAUGES_EVERY_SECONDS = 15
 #: Small enough that live traffic hardly waits behind a batch.
-_SWEEP_KEYS = 200
+_SWEEP_ROWS = 200
 _SWEEP_CHUNKS = 8
 
 
@@ -50,10 +57,16 @@ class Onceward:
         self._event_retention_ms = (
             None if event_retention is None else duration_ms("event_retention", event_retention)
         )
-        self.meter = Meter(on_metric)
+        self._housekeeper = Housekeeper(
+            [
+                Chore(self._store_counts, every_seconds=0, runs_last=True),
+                Chore(self._sweep_once, _SWEEP_EVERY_SECONDS),
+                *([Chore(self._report_gauges, _GAUGES_EVERY_SECONDS)] if on_metric else []),
+            ]
+        )
+        self.meter = Meter(on_metric, on_pending=self._housekeeper.start)
         self.store = Store(open_backend(url), on_commit=self._after_store_call)
         self._keeper = LeaseKeeper(self.store)
-        self._housekeeper = Housekeeper([Chore(self._sweep_once, _SWEEP_EVERY_SECONDS)])
         self._orgs: dict[str, Onceward] = {DEFAULT_ORG: self}
         self._bind(DEFAULT_ORG)
 
@@ -68,6 +81,10 @@ class Onceward:
         self.customers = Customers(*shared)
         self.resources = Resources(*shared)
         self.tokens = Tokens(*shared)
+        self.keys = Keys(*shared)
+        self.changes = Changes(*shared)
+        self.counters = Counters(*shared)
+        self.inspector = Inspector(self.keys, self.events, self.jobs, self.store.backend)
 
     def org(self, name: str) -> "Onceward":
         """The same store as another org sees it. Orgs see nothing of each other."""
@@ -86,6 +103,15 @@ class Onceward:
             totals = {table: rows + swept[table] for table, rows in totals.items()}
         return totals
 
+    @operation
+    async def status(self) -> Status:
+        """The store's place and version, this org's counts, and what waits for a person."""
+        return await self.store.read(self.inspector.status)
+
+    def backup(self, destination: str | os.PathLike[str]) -> Path:
+        """Copy an SQLite store, with all of its orgs, to a new file. It may be in use."""
+        return back_up(self.store, destination)
+
     def close(self) -> None:
         """Send what is owed, and let go of threads and connections. Later use opens new ones."""
         self._keeper.flush()
@@ -102,12 +128,22 @@ class Onceward:
         self._housekeeper.start()
         self.meter.store_call(seconds)
 
+    def _store_counts(self) -> None:
+        if self.meter.pending:
+            self.counters.flush()
+
+    def _report_gauges(self) -> None:
+        for view in list(self._orgs.values()):
+            for gauge in run_blocking(self.store.read(view.inspector.gauges)):
+                self.meter.emit(gauge)
+
     def _sweep_once(self) -> bool:
         return any(self._sweep_batch().values())
 
     @operation
     async def _sweep_batch(self) -> dict[str, int]:
-        swept = {"keys": await self.store.submit(SWEEP, _SWEEP_KEYS)}
+        swept = {"keys": await self.store.submit(SWEEP, _SWEEP_ROWS)}
+        swept["counters"] = await self.counters.sweep.aio(_SWEEP_ROWS)
         if not self.store.backend.keys_only:
             swept["event_id_chunks"] = await self.events.sweep_ids.aio(_SWEEP_CHUNKS)
             if retention_ms := self._event_retention_ms:

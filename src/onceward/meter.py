@@ -1,10 +1,26 @@
-"""Counts what happens, for the user's hook."""
+"""Counts what happens: in memory until the counts are stored, and for the user's hook."""
 
 import logging
+import threading
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
+from onceward.forking import around_fork
+
 log = logging.getLogger(__name__)
+
+#: Stands in for the org in counts that belong to the whole store.
+WHOLE_STORE = ""
+#: The upper bounds, in seconds, of the histogram of store calls. One more bucket takes the rest.
+LATENCY_BOUNDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0)
+
+#: By org, group and name. For an org, those are a mechanism and an outcome.
+Counts = dict[tuple[str, str, str], int]
+
+_LATENCY_BUCKETS = [(WHOLE_STORE, "store_calls", str(le)) for le in (*LATENCY_BOUNDS, "+Inf")]
+_LATENCY_SUM = WHOLE_STORE, "store_time", "microseconds"
 
 
 class Metric(NamedTuple):
@@ -14,25 +30,63 @@ class Metric(NamedTuple):
 
 
 class Meter:
-    def __init__(self, on_metric: Callable[[Metric], object] | None) -> None:
+    def __init__(
+        self,
+        on_metric: Callable[[Metric], object] | None,
+        on_pending: Callable[[], object] = lambda: None,
+    ) -> None:
         self._on_metric = on_metric
+        self._on_pending = on_pending
+        self._reset()
+        around_fork(in_child=self._reset)  # The parent stores what it counted.
+
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._counts: Counts = defaultdict(int)
+        #: Whether there is more to store than latencies, which storing itself would add to.
+        self.pending = False
 
     def count(self, org: str, mechanism: str, outcome: str, times: int = 1) -> None:
-        if self._on_metric and times:
+        if not times:
+            return
+        with self._lock:
+            self._counts[org, mechanism, outcome] += times
+        if not self.pending:
+            self.pending = True
+            self._on_pending()
+        if self._on_metric and org:
             labels = {"org": org, "mechanism": mechanism, "outcome": outcome}
-            self._emit(Metric("onceward_outcomes_total", times, labels))
+            self.emit(Metric("onceward_outcomes_total", times, labels))
 
     def swept(self, table: str, rows: int) -> None:
-        if self._on_metric and rows:
-            self._emit(Metric("onceward_swept_total", rows, {"table": table}))
+        self.count(WHOLE_STORE, "swept", table, rows)
+        if rows:
+            self.emit(Metric("onceward_swept_total", rows, {"table": table}))
 
     def store_call(self, seconds: float) -> None:
+        bucket = _LATENCY_BUCKETS[bisect_left(LATENCY_BOUNDS, seconds)]
+        microseconds = int(seconds * 1e6)
+        with self._lock:
+            self._counts[bucket] += 1
+            self._counts[_LATENCY_SUM] += microseconds
         if self._on_metric:
-            self._emit(Metric("onceward_store_seconds", seconds, {}))
+            self.emit(Metric("onceward_store_seconds", seconds, {}))
 
-    def _emit(self, metric: Metric) -> None:
-        assert self._on_metric
-        try:
-            self._on_metric(metric)
-        except Exception:
-            log.exception("The on_metric hook failed")
+    def take(self) -> Counts:
+        """Everything counted since the last time."""
+        with self._lock:
+            counts, self._counts, self.pending = self._counts, defaultdict(int), False
+        return counts
+
+    def put_back(self, counts: Counts) -> None:
+        with self._lock:
+            for name, amount in counts.items():
+                self._counts[name] += amount
+            self.pending = True
+
+    def emit(self, metric: Metric) -> None:
+        if self._on_metric:
+            try:
+                self._on_metric(metric)
+            except Exception:
+                log.exception("The on_metric hook failed")

@@ -6,6 +6,7 @@ from hashlib import sha256
 
 from msgspec import Struct
 
+from onceward import audit
 from onceward.errors import NotFound
 from onceward.mechanism import Mechanism, check_text, reads, writes
 from onceward.store.contract import Mode, Transaction
@@ -13,6 +14,8 @@ from onceward.store.store import Step
 from onceward.store.tables.tokens import TokenRow
 from onceward.times import from_ms
 from onceward.waiting import operation
+
+NO_REASON = "No reason was given."
 
 
 class Token(Struct):
@@ -39,18 +42,29 @@ _LOOK_UP = Step(_look_up, Mode.READ)
 
 class Tokens(Mechanism):
     @writes
-    def create(self, tx: Transaction, name: str = "default") -> tuple[Token, str]:
+    def create(
+        self,
+        tx: Transaction,
+        name: str = "default",
+        *,
+        who: str | None = None,
+        why: str = NO_REASON,
+    ) -> tuple[Token, str]:
         """Make a token. Its secret is given here and never again."""
         label = check_text("name", name, 128).encode()
         row = TokenRow(f"tok_{secrets.token_hex(8)}", self.org, label, tx.now, None)
         secret = f"ow_{secrets.token_urlsafe(32)}"
         tx.tokens.insert(hash_token(secret), row)
+        audit.record(tx, self.org, "token.create", row.id, who, why, name=name)
         return _token(row), secret
 
     @writes
-    def revoke(self, tx: Transaction, id: str) -> None:
+    def revoke(
+        self, tx: Transaction, id: str, *, who: str | None = None, why: str = NO_REASON
+    ) -> None:
         if not (id.isascii() and id.isprintable() and tx.tokens.revoke(self.org, id)):
             raise NotFound(f"The org {self.org} has no token with the id {id!r:.200}.")
+        audit.record(tx, self.org, "token.revoke", id, who, why)
 
     @operation
     async def authenticate(self, secret: str) -> Token | None:

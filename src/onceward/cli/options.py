@@ -4,8 +4,10 @@ from typing import Annotated
 
 import typer
 
+from onceward.errors import ConfigurationError
 from onceward.instance import Onceward
 from onceward.mechanism import MAX_PAGE
+from onceward.operations.backup import store_file
 
 StoreUrl = Annotated[
     str,
@@ -39,4 +41,14 @@ def open_store(url: str) -> Onceward:
     """Open a store and say where it is, on standard error so that output stays clean."""
     once = Onceward(url)
     typer.echo(f"Store: {once.store.backend.location}", err=True)
+    return once
+
+
+def open_existing_store(url: str) -> Onceward:
+    """For commands that look: a new, empty file would tell them that all is well."""
+    once = open_store(url)
+    if (file := store_file(once.store)) and not file.exists():
+        raise ConfigurationError(
+            f"There is no store at {file}. Name yours with --store or ONCEWARD_URL."
+        )
     return once

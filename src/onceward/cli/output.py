@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import typer
 
 from onceward import jsontext
+from onceward.audit import Change
 from onceward.operations.visible import visible
 
 _NOT_PLAIN_ASCII = re.compile(r"[^\x00-\x7e]+")
@@ -36,6 +37,14 @@ def print_fields(fields: Mapping[str, object]) -> None:
     """One record, a field to a line. Fields that are None are left out."""
     rows = [[f"{name}:", cell(value)] for name, value in fields.items() if value is not None]
     typer.echo("\n".join(_aligned(rows)))
+
+
+def print_changes(changes: Iterable[Change]) -> None:
+    print_table(
+        ["when", "action", "subject", "scope", "who", "why"],
+        ([c.at, c.action, c.subject, c.details.get("scope"), c.who, c.why] for c in changes),
+        empty="Nothing has been changed by hand.",
+    )
 
 
 def cell(value: object) -> str:

@@ -1,5 +1,7 @@
 """Users' text made safe to look at, in a terminal or on a page."""
 
+from onceward.keys.outcome import Outcome
+
 
 def visible(text: str) -> str:
     """Spell out what would act or hide instead of showing: escapes, NUL, direction overrides."""
@@ -10,3 +12,7 @@ def visible(text: str) -> str:
 
 def visible_lines(text: str) -> str:
     return "\n".join(map(visible, text.split("\n")))
+
+
+def body_text(outcome: Outcome) -> str | None:
+    return None if outcome.body is None else outcome.body.decode(errors="backslashreplace")

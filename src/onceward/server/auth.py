@@ -14,17 +14,27 @@ async def identify(once: Onceward, settings: Settings, secret: str) -> tuple[str
     """The org and the name of the token with this secret."""
     if settings.token and hmac.compare_digest(hash_token(secret), hash_token(settings.token)):
         return DEFAULT_ORG, "ONCEWARD_TOKEN"
+    if once.store.backend.keys_only:
+        raise Unauthorized("The token is not this server's ONCEWARD_TOKEN.")
     if token := await once.tokens.authenticate.aio(secret):
         return token.org, token.name
     raise Unauthorized("The token is unknown or revoked. Make one with `onceward tokens create`.")
 
 
 def bearer_token(call: Call) -> str | None:
-    scheme, _, secret = call.header("authorization").partition(" ")
+    return _bearer(call.header("authorization"))
+
+
+def _bearer(authorization: str) -> str | None:
+    scheme, _, secret = authorization.partition(" ")
     return secret.strip() or None if scheme.lower() == "bearer" else None
 
 
 async def by_bearer_token(call: Call) -> tuple[str, str]:
-    if (secret := bearer_token(call)) is None:
+    return await by_header(call.once, call.settings, call.header("authorization"))
+
+
+async def by_header(once: Onceward, settings: Settings, authorization: str) -> tuple[str, str]:
+    if (secret := _bearer(authorization)) is None:
         raise Unauthorized("Send your token in the header `Authorization: Bearer <token>`.")
-    return await identify(call.once, call.settings, secret)
+    return await identify(once, settings, secret)
