@@ -84,7 +84,7 @@ class Onceward:
         self.keys = Keys(*shared)
         self.changes = Changes(*shared)
         self.counters = Counters(*shared)
-        self.inspector = Inspector(self.keys, self.events, self.jobs, self.store.backend)
+        self.inspector = Inspector(org, self.store, self.events, self.jobs)
 
     def org(self, name: str) -> "Onceward":
         """The same store as another org sees it. Orgs see nothing of each other."""
@@ -106,7 +106,7 @@ class Onceward:
     @operation
     async def status(self) -> Status:
         """The store's place and version, this org's counts, and what waits for a person."""
-        return await self.store.read(self.inspector.status)
+        return await self.inspector.status()
 
     def backup(self, destination: str | os.PathLike[str]) -> Path:
         """Copy an SQLite store, with all of its orgs, to a new file. It may be in use."""
@@ -146,6 +146,7 @@ class Onceward:
         swept["counters"] = await self.counters.sweep.aio(_SWEEP_ROWS)
         if not self.store.backend.keys_only:
             swept["event_id_chunks"] = await self.events.sweep_ids.aio(_SWEEP_CHUNKS)
+            swept["overdue_jobs"] = await self.jobs.sweep.aio()
             if retention_ms := self._event_retention_ms:
                 swept["event_chunks"] = await self.events.sweep_events.aio(
                     retention_ms, _SWEEP_CHUNKS

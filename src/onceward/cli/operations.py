@@ -14,6 +14,7 @@ from onceward.cli.options import AsJson, Host, Limit, Org, Port, StoreUrl, open_
 from onceward.cli.output import print_changes, print_fields, print_json, print_line
 from onceward.instance import DEFAULT_URL
 from onceward.mechanism import DEFAULT_ORG
+from onceward.operations.status import counted
 from onceward.server.settings import Settings
 
 app = typer.Typer()
@@ -23,6 +24,9 @@ app.add_typer(tokens.app)
 _WHERE_TO_LOOK = {
     "unknown_keys": "onceward keys list --state unknown",
     "stored_errors": "onceward keys list --state failed",
+    "discarded_job_requests": "onceward jobs discards",
+    "dead_letters": "onceward events dead-letters",
+    "unmatched_events": "onceward events usage",
 }
 
 
@@ -36,9 +40,9 @@ def status(store: StoreUrl = DEFAULT_URL, org: Org = DEFAULT_ORG, as_json: AsJso
         return
     fields = msgspec.structs.asdict(found)
     attention = msgspec.structs.asdict(fields.pop("attention"))
-    print_fields({_words(name): _counted(value) for name, value in fields.items()})
+    print_fields({_words(name): _figures(value) for name, value in fields.items()})
     waiting = {
-        _words(name): f"{count:,}  ({_WHERE_TO_LOOK[name]})"
+        _words(name): f"{counted(name, count)}  ({_WHERE_TO_LOOK[name]})"
         for name, count in attention.items()
         if count
     }
@@ -112,7 +116,7 @@ def _words(name: str) -> str:
     return name.replace("_", " ")
 
 
-def _counted(value: object) -> object:
+def _figures(value: object) -> object:
     if isinstance(value, dict):
         return ", ".join(f"{count:,} {_words(name)}" for name, count in value.items())
     return f"{value:,}" if isinstance(value, int) else value

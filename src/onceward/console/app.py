@@ -65,6 +65,10 @@ def console_routes(once: Onceward, identify: Identify) -> list[BaseRoute]:
             return Response(status_code=400)
         return remember(request, RedirectResponse(ROOT + rest, 303), secret)
 
+    beyond_keys = [
+        Route(url("/usage"), signed_in(pages.usage)),
+        Route(url("/jobs"), signed_in(pages.jobs)),
+    ]
     return [
         Route(ROOT, signed_in(pages.overview)),
         Route(url("/"), lambda request: RedirectResponse(ROOT)),
@@ -75,6 +79,7 @@ def console_routes(once: Onceward, identify: Identify) -> list[BaseRoute]:
         Route(url("/keys/{action}"), signed_in(pages.confirm)),
         Route(url("/keys/{action}"), signed_in(pages.settle), methods=["POST"]),
         Route(url("/changes"), signed_in(pages.changes)),
+        *([] if once.store.backend.keys_only else beyond_keys),
         _asset("console.css", "text/css"),
         _asset("icon.svg", "image/svg+xml"),
         Route(url("/{rest:path}"), signed_in(_no_such_page)),

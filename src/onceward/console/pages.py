@@ -16,6 +16,7 @@ from onceward.operations.keys import STATES, Key
 from onceward.store.contract import Transaction
 
 ROWS = 100
+_JOB_ROWS = 50
 _PREVIEW_ROWS = 5
 _TIME_FORMATS = {"hour": "%H:%M", "day": "%H:%M", "month": "%b %d"}
 _read_json = jsontext.Reader(object).parse
@@ -34,12 +35,12 @@ async def overview(request: Request, session: Session) -> Response:
         return {
             "chart": lay_out(history, mechanism, _TIME_FORMATS[period]),
             "mechanisms": sorted({name for interval in history for name, _ in interval.counts}),
-            "attention": once.inspector.attention(tx),
             "unknown": once.keys.list.within(tx, "unknown", _PREVIEW_ROWS),
             "changes": once.changes.list.within(tx, limit=_PREVIEW_ROWS),
         }
 
     seen = await once.store.read(look)
+    seen["attention"] = await once.inspector.attention()
     return page("overview", session, period=period, mechanism=mechanism, **seen)
 
 
@@ -47,6 +48,26 @@ async def keys(request: Request, session: Session) -> Response:
     state: Any = request.query_params.get("state")
     found = await session.once.keys.list.aio(state, ROWS)
     return page("keys", session, keys=found, state=state, states=STATES, limit=ROWS)
+
+
+async def usage(request: Request, session: Session) -> Response:
+    events = session.once.events
+    unmatched = await events.unmatched.aio(limit=ROWS)
+    letters = await events.dead_letters.aio(limit=ROWS)
+    return page("usage", session, unmatched=unmatched, letters=letters, limit=ROWS)
+
+
+async def jobs(request: Request, session: Session) -> Response:
+    jobs = session.once.jobs
+
+    def look(tx: Transaction) -> dict[str, object]:
+        return {
+            "depth": jobs.depth.within(tx),
+            "discards": jobs.discards.within(tx, limit=_JOB_ROWS),
+            "jobs": jobs.list.within(tx, limit=_JOB_ROWS),
+        }
+
+    return page("jobs", session, limit=_JOB_ROWS, **await session.once.store.read(look))
 
 
 async def changes(request: Request, session: Session) -> Response:

@@ -12,6 +12,7 @@ from starlette.responses import HTMLResponse, Response
 
 from onceward import jsontext
 from onceward.console.session import ROOT, Session
+from onceward.operations.status import counted
 from onceward.operations.visible import body_text, visible, visible_lines
 
 _SHOWN_CHARACTERS = 20_000
@@ -48,7 +49,7 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals["url"] = url
+    environment.globals |= {"counted": counted, "url": url}
     environment.filters |= {
         "body_text": body_text,
         "lines": _lines,

@@ -8,8 +8,10 @@ from msgspec import Struct
 from onceward.audit import Change
 from onceward.customers import Customer
 from onceward.errors import InvalidInput, NotFound
+from onceward.events.dead_letters import DeadLetter
 from onceward.events.model import FeedEvent
 from onceward.instance import Onceward
+from onceward.jobs.model import Discard, Job
 from onceward.operations.keys import Key
 from onceward.resources import Resource
 from onceward.store.contract import Transaction
@@ -23,6 +25,9 @@ class Story(Struct):
     keys: list[Key]
     changes: list[Change]
     events: list[FeedEvent] = []
+    letters: list[DeadLetter] = []
+    jobs: list[Job] = []
+    discards: list[Discard] = []
     customers: list[Customer] = []
     resources: list[Resource] = []
 
@@ -37,6 +42,9 @@ def story_of(once: Onceward, tx: Transaction, text: str) -> Story:
     )
     if not once.store.backend.keys_only:
         story.events = _found(lambda: once.events.search.within(tx, [text]))
+        story.letters = _found(lambda: once.events.dead_letters.within(tx, text, MAX_KEYS))
+        story.jobs = once.jobs.find.within(tx, text)
+        story.discards = once.jobs.discards.within(tx, text, MAX_KEYS)
         owners = once.customers.match.within(tx, [text]).values()
         story.customers = [once.customers.get.within(tx, id) for id in owners]
         story.resources = _found(

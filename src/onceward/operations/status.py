@@ -1,59 +1,99 @@
 """How an org's store stands, and what in it waits for a person."""
 
+import msgspec
 from msgspec import Struct
 
 from onceward.events.log import EventLog
 from onceward.jobs.registry import Jobs
 from onceward.meter import Metric
-from onceward.operations.keys import Keys
-from onceward.store.contract import Backend, Transaction
+from onceward.store.contract import Transaction
+from onceward.store.store import Store
+from onceward.times import DAY_MS, from_ms
+
+#: Discards and dead letters are counted up to this, which is plenty to call for a look.
+MOST_COUNTED = 100
 
 
 class Attention(Struct):
+    """The fields that may be None are so on a store that holds only keys."""
+
     unknown_keys: int
     #: Keys whose retries get an error.
     stored_errors: int
+    #: In the last 24 hours.
+    discarded_job_requests: int | None = None
+    dead_letters: int | None = None
+    #: Among the newest events.
+    unmatched_events: int | None = None
 
 
 class Status(Struct):
     store: str
     schema_version: int
     org: str
-    #: By state.
-    keys: dict[str, int]
     attention: Attention
-    #: None on a store that holds only keys.
+    #: By state. Those that failed are among the done.
+    keys: dict[str, int]
     events_accepted: int | None = None
+    jobs: dict[str, int] | None = None
 
 
 class Inspector:
-    def __init__(self, keys: Keys, events: EventLog, jobs: Jobs, backend: Backend) -> None:
-        self._keys = keys
+    def __init__(self, org: str, store: Store, events: EventLog, jobs: Jobs) -> None:
+        self._org = org
+        self._store = store
         self._events = events
         self._jobs = jobs
-        self._location = backend.location
-        self._keys_only = backend.keys_only
+        self._keys_only = store.backend.keys_only
 
-    def status(self, tx: Transaction) -> Status:
-        org, attention = self._keys.org, self.attention(tx)
-        keys = {
-            "running": tx.keys.count(org, "running"),
-            "unknown": attention.unknown_keys,
-            "done": tx.keys.count(org, "done"),
-        }
-        status = Status(self._location, tx.schema_version(), org, keys, attention)
+    async def status(self) -> Status:
+        attention = await self.attention()
+
+        def look(tx: Transaction) -> Status:
+            keys = {
+                "running": tx.keys.count(self._org, "running"),
+                "unknown": attention.unknown_keys,
+                "done": tx.keys.count(self._org, "done"),
+            }
+            location = self._store.backend.location
+            status = Status(location, tx.schema_version(), self._org, attention, keys)
+            if not self._keys_only:
+                status.events_accepted = tx.events.head(self._org)
+                status.jobs = msgspec.structs.asdict(self._jobs.depth.within(tx))
+            return status
+
+        return await self._store.read(look)
+
+    async def attention(self) -> Attention:
+        def look(tx: Transaction) -> Attention:
+            org = self._org
+            found = Attention(tx.keys.count(org, "unknown"), tx.keys.count(org, "failed"))
+            if not self._keys_only:
+                since = from_ms(tx.now - DAY_MS)
+                discards = self._jobs.discards.within(tx, limit=MOST_COUNTED)
+                found.discarded_job_requests = sum(d.create_time > since for d in discards)
+                found.dead_letters = len(self._events.dead_letters.within(tx, limit=MOST_COUNTED))
+            return found
+
+        attention = await self._store.read(look)
         if not self._keys_only:
-            status.events_accepted = tx.events.head(org)
-        return status
-
-    def attention(self, tx: Transaction) -> Attention:
-        org = self._keys.org
-        return Attention(tx.keys.count(org, "unknown"), tx.keys.count(org, "failed"))
+            attention.unmatched_events = (await self._events.unmatched.aio(limit=1)).count
+        return attention
 
     def gauges(self, tx: Transaction) -> list[Metric]:
-        org = self._keys.org
         levels = {
-            "onceward_unknown_keys": tx.keys.count(org, "unknown"),
-            "onceward_running_keys": tx.keys.count(org, "running"),
+            "onceward_unknown_keys": tx.keys.count(self._org, "unknown"),
+            "onceward_running_keys": tx.keys.count(self._org, "running"),
         }
-        return [Metric(name, level, {"org": org}) for name, level in levels.items()]
+        if not self._keys_only:
+            depth = self._jobs.depth.within(tx)
+            levels["onceward_queue_depth"] = depth.queued
+            levels["onceward_running_jobs"] = depth.running
+            levels["onceward_outbox_depth"] = depth.outbox
+        return [Metric(name, level, {"org": self._org}) for name, level in levels.items()]
+
+
+def counted(name: str, count: int) -> str:
+    """A field of `Attention`, for a person."""
+    capped = name in ("discarded_job_requests", "dead_letters") and count == MOST_COUNTED
+    return f"{count:,}{'+' if capped else ''}"
