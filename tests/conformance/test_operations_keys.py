@@ -38,6 +38,7 @@ def test_lists_put_what_needs_a_person_first(keys_once, keys_clock):
 
 def test_a_resolved_key_replays_its_result_exactly_and_is_on_record(keys_once, keys_clock):
     unknown(keys_once, HOSTILE, scope=ALICE)
+    started = keys_once.keys.get(HOSTILE).started_at.isoformat()
     result = {"amount": Decimal("0.10"), "id": 2**70}
     change = keys_once.keys.resolve(HOSTILE, result, status=201, who="on call", why=HOSTILE)
 
@@ -47,7 +48,7 @@ def test_a_resolved_key_replays_its_result_exactly_and_is_on_record(keys_once, k
     assert dict(replay.headers)[b"content-length"] == b"%d" % len(replay.body)
     assert keys_once.changes.list() == keys_once.changes.list(HOSTILE) == [change]
     assert (change.action, change.who, change.why) == ("key.resolve", "on call", HOSTILE)
-    assert change.details == {"scope": "caller:alice", "was": "unknown"}
+    assert change.details == {"scope": "caller:alice", "was": "unknown", "started": started}
     assert keys_once.changes.list("another") == keys_once.org("other").changes.list() == []
 
 

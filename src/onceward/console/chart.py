@@ -65,7 +65,7 @@ def _by_series(interval: Interval, mechanism: str | None) -> dict[str, int]:
 
 def _ceiling(highest: int) -> int:
     """A round number above every bar, whose quarters are round too."""
-    quarters = (digit * 10**power for power in count() for digit in (1, 2, 3, 5))
+    quarters = (digit * 10**power for power in count() for digit in (1, 2, 3, 4, 5, 6, 8))
     return next(int(4 * quarter) for quarter in quarters if 4 * quarter * 0.97 >= highest)
 
 

@@ -123,7 +123,8 @@ class Keys(Mechanism):
             _check_settleable(key, if_version, force, recorded[0] if recorded else None)
             owner = self._take_over(tx, row, key.state)
             # Recorded first, so that a store without transactions has no change off the record.
-            details = {"scope": key.scope, "was": key.state}
+            # The takeover has reset the key's start, so that is kept here.
+            details = {"scope": key.scope, "was": key.state, "started": key.started_at.isoformat()}
             change = audit.record(tx, self.org, action, text, who, why, **details)
             if recorded:
                 outcome, retention_ms = recorded
