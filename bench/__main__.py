@@ -19,7 +19,7 @@ from pathlib import Path
 
 from bench import chart, report, rows
 from bench.stage import ROOT, Stage, peers_python
-from bench.suites import peers
+from bench.suites import growth, peers, servers, width
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,9 @@ class Suite:
 SUITES = {
     "peers": Suite(lambda options: peers.rows(), 1.2, 3),
     "slow-disk": Suite(lambda options: peers.slow_disk_rows(), 2, 1, slow_disk=True),
+    "growth": Suite(lambda options: growth.rows(options.ids, options.keys), 15, 1),
+    "width": Suite(lambda options: width.rows(), 1, 1),
+    "servers": Suite(lambda options: servers.rows(), 2, 3),
 }
 
 
@@ -47,6 +50,8 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     add("--only-us", action="store_true", help="skip the peers")
     add("--seconds", type=_positive(float), help="how long a contender runs in each round")
     add("--rounds", type=_positive(int), help="the median of these is reported")
+    add("--ids", type=_positive(int), default=20_000_000, help="event ids that growth stores")
+    add("--keys", type=_positive(int), default=10_000_000, help="keys that growth stores")
     add("--postgres", action="append", default=[], metavar="NAME=VALUE", help="a server setting")
     add("--json", type=Path, default=ROOT / "build/bench.json", metavar="FILE")
     add("--chart", type=Path, default=ROOT / "build/bench.svg", metavar="FILE")

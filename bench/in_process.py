@@ -7,9 +7,6 @@ from typing import Any
 from bench.rows import US, Contender, Sample
 from bench.stage import Stage, Store, start
 
-#: For filling a store, warming up and checking.
-_SPARE_SECONDS = 120
-
 
 def contender(
     subject: str, kind: str, name: str = US, group: str = US, is_peer: bool = False, **options: Any
@@ -18,12 +15,18 @@ def contender(
 
 
 def measure(
-    subject: str, kind: str | Store, options: dict[str, Any], is_peer: bool, stage: Stage
+    subject: str,
+    kind: str | Store,
+    options: dict[str, Any],
+    is_peer: bool,
+    stage: Stage,
+    spare_seconds: float = 120,
 ) -> Sample:
+    """The spare time is for filling the store, warming up and checking."""
     with stage.store(kind) as store:
         spec = {"subject": subject, "options": options, "seconds": stage.seconds}
         spec |= {"url": store.url, "store_pid": store.pid}
         with start("call", spec, is_peer=is_peer) as process:
-            if process.popen.wait(stage.seconds + _SPARE_SECONDS):
+            if process.popen.wait(stage.seconds + spare_seconds):
                 raise RuntimeError(process.output[-2000:].strip())
             return json.loads(process.output.rpartition("RESULT ")[2].splitlines()[0])

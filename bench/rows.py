@@ -88,7 +88,8 @@ def run(row: Row, stage: Stage, rounds: int, only_us: bool = False) -> Result:
             try:
                 sample = contender.measure(stage)
             except Exception as error:
-                result.errors[contender.name] = f"{type(error).__name__}: {error}"
+                lines = [*getattr(error, "__notes__", ()), f"{type(error).__name__}: {error}"]
+                result.errors[contender.name] = "\n".join(lines).strip()
             else:
                 result.samples.setdefault(contender.name, []).append(sample)
     return result

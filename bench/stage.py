@@ -19,6 +19,7 @@ import psycopg
 from bench.subjects import SPEC_VARIABLE, expect
 from tests.support.postgres import Postgres
 from tests.support.processes import Process
+from tests.support.redis import Redis
 
 ROOT = Path(__file__).parent.parent
 PEERS = ROOT / ".venv" / "peers"
@@ -83,6 +84,11 @@ class Stage:
         finally:  # Or its vacuum and checkpoint would fall on the next contender.
             with psycopg.connect(server.url("postgres"), autocommit=True) as connection:
                 connection.execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    @contextmanager
+    def _new_redis(self) -> Iterator[Store]:
+        with Redis() as server:  # With `appendfsync always`.
+            yield Store(server.url, server.process.popen.pid)
 
     @cached_property
     def _postgres(self) -> Postgres:

@@ -44,33 +44,37 @@ def load(server: Server, path: str, connections: int, seconds: float, **script: 
         settings.write(f"return {{{fields}}}")
         settings.flush()
         command = [
-            *("wrk", "-t1", f"-c{connections}", f"-d{int(seconds) + 2}", "--timeout=30"),
+            *("wrk", "-t1", f"-c{connections}", f"-d{int(seconds) + 30}", "--timeout=30"),
             *(f"--header={name}: {value}" for name, value in HEADERS.items()),
             *("-s", str(Path(__file__).with_name("load.lua")), server.address + path),
             *("--", settings.name),
         ]
-        before = cpu_seconds(server)
+        before = _cpu_seconds(server)
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, errors="replace") as wrk:
+            wrk.stdout.readline()
             time.sleep(seconds)
             wrk.send_signal(signal.SIGINT)  # By itself it runs only for whole seconds.
-            output = wrk.communicate()[0]
-        cpu, store_cpu = (now - then for now, then in zip(cpu_seconds(server), before, strict=True))
+            output = wrk.stdout.read()
+        cpu, store_cpu = (
+            now - then for now, then in zip(_cpu_seconds(server), before, strict=True)
+        )
 
     expect("wrk's exit status", wrk.returncode, 0)
     line, _, example = output.partition("RESULT ")[2].partition("\n")
     result = json.loads(line)
     expect(f"bad replies, such as {example.strip()!r}", result["wrong"], 0)
     expect("requests that were cut off or timed out", result["lost"], 0)
+    expect("some requests were answered", result["answered"] > 0, True)
     done = result["answered"] * (script.get("events") or 1)
     sample = {
         "rate": done / result["seconds"],
         "p99_ms": result["p99_ms"],
-        "cpu_us": cpu * 1e6 / max(done, 1),
-        "store_cpu_us": store_cpu * 1e6 / max(done, 1),
+        "cpu_us": cpu * 1e6 / done,
+        "store_cpu_us": store_cpu * 1e6 / done,
         "peak_mb": max(map(usage.peak_mb, server.pids)),
     }
     return Tally(result["sent"], result["answered"], result["replayed"], sample)
 
 
-def cpu_seconds(server: Server) -> tuple[float, float]:
+def _cpu_seconds(server: Server) -> tuple[float, float]:
     return sum(map(usage.cpu_seconds, server.pids)), usage.cpu_seconds(server.store_pid)

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bench import over_http, report, rows
+from bench import launch, over_http, report, rows
 from bench.__main__ import main
 from bench.stage import Stage
 from tests.support.processes import require
@@ -32,7 +32,7 @@ def test_a_row_of_ours_is_timed_and_reported(tmp_path, capsys):
 
 @pytest.mark.parametrize("replays", [False, True])
 def test_an_application_that_runs_a_retry_again_gets_no_figure(replays):
-    unguarded = partial(over_http.app, "apps:starlette")
+    unguarded = partial(launch.app, "apps:starlette")
     contender = over_http.contender(unguarded, "sqlite", over_http.Keyed(replays, connections=2))
 
     with Stage(seconds=1) as stage:

@@ -21,6 +21,12 @@ ORDER = {
 }
 
 
+def large_order() -> dict[str, Any]:
+    """About 1 MB of JSON, in many small values."""
+    lines = [{"sku": f"sku-{n}", "quantity": n % 7, "price": n / 100} for n in range(19_000)]
+    return ORDER | {"lines": lines}
+
+
 class WrongAnswer(Exception):
     """A contender's answers were not right, so its speed does not count."""
 
@@ -33,7 +39,7 @@ def expect(what: str, got: object, wanted: object) -> None:
 
 def key(number: int, tag: str = "0000") -> str:
     """Shaped like a UUID, and as scattered in an index. load.lua makes the same ones."""
-    return f"{number * 1664525 % 2**32:08x}-{tag}-4000-8000-{number:012x}"
+    return f"{number * 2654435761 % 2**32:08x}-{tag}-4000-8000-{number:012x}"
 
 
 def read_spec() -> dict[str, Any]:

@@ -8,6 +8,7 @@ _charges: list[None] = []
 
 def _charge(body: bytes) -> bytes:
     order = json.loads(body)
+    order.pop("lines", None)  # A large order has a small reply.
     _charges.append(None)  # Unlike `+= 1`, this is safe among threads.
     return json.dumps({"charge": len(_charges), **order}).encode()
 
@@ -33,6 +34,49 @@ def onceward_asgi(url: str) -> Any:
     from onceward.asgi import IdempotencyMiddleware
 
     return IdempotencyMiddleware(starlette(url), once=Onceward(url))
+
+
+def flask(url: str) -> Any:
+    import flask
+
+    app = flask.Flask(__name__)
+    json_type = {"Content-Type": "application/json"}
+    app.post("/charges", endpoint="charge")(lambda: (_charge(flask.request.data), 201, json_type))
+    app.get("/count", endpoint="count")(lambda: str(len(_charges)))
+    return app
+
+
+def onceward_wsgi(url: str) -> Any:
+    from onceward import Onceward
+    from onceward.wsgi import IdempotencyMiddleware
+
+    return IdempotencyMiddleware(flask(url), once=Onceward(url))
+
+
+def django(url: str, middleware: tuple[str, ...] = ()) -> Any:
+    from django.conf import settings
+    from django.core.wsgi import get_wsgi_application
+    from django.http import HttpRequest, HttpResponse
+    from django.urls import path
+
+    def charge(request: HttpRequest) -> HttpResponse:
+        return HttpResponse(_charge(request.body), "application/json", 201)
+
+    settings.configure(
+        ALLOWED_HOSTS=["127.0.0.1"],
+        ROOT_URLCONF=(
+            path("charges", charge),
+            path("count", lambda request: HttpResponse(str(len(_charges)))),
+        ),
+        # CommonMiddleware gives replies a length.
+        MIDDLEWARE=["django.middleware.common.CommonMiddleware", *middleware],
+        ONCEWARD={"url": url},
+    )
+    return get_wsgi_application()
+
+
+def onceward_django(url: str) -> Any:
+    return django(url, ("onceward.django.IdempotencyMiddleware",))
 
 
 def onceward_server(url: str) -> Any:

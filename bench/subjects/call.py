@@ -5,6 +5,7 @@ import inspect
 import itertools
 import json
 import os
+import resource
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -46,10 +47,22 @@ class Timer:
                 with self.timing(each):
                     list(pool.map(caller, [time.perf_counter() + seconds] * callers))
 
+    def once_each(self, operation: Callable[[int], object], count: int, each: int) -> None:
+        """For work of a set size. Two threads keep the store busy."""
+
+        def timed(number: int) -> None:
+            began = time.perf_counter()
+            operation(number)
+            self.times.append(time.perf_counter() - began)
+
+        with ThreadPoolExecutor(2) as pool, self.timing(each):
+            list(pool.map(timed, range(count)))
+
     async def tasks(
         self,
         operation: Callable[[int], Awaitable[object]],
         callers: int,
+        each: int = 1,
         then: Callable[[int], Awaitable[object]] | None = None,
     ) -> None:
         """`then` gets the number of calls so far, and is awaited before the clock stops."""
@@ -62,7 +75,7 @@ class Timer:
                 self.times.append((now := time.perf_counter()) - began)
 
         for seconds in (_WARM_SECONDS, self.seconds):
-            with self.timing():
+            with self.timing(each):
                 until = time.perf_counter() + seconds
                 await asyncio.gather(*(caller(until) for _ in range(callers)))
                 if then:
@@ -74,9 +87,9 @@ class Timer:
     def timing(self, each: int = 1) -> Iterator[None]:
         self.times = []
         store_cpu = usage.cpu_seconds(self._store_pid)
-        cpu, began = time.process_time(), time.perf_counter()
+        cpu, began = _cpu_seconds(), time.perf_counter()
         yield
-        elapsed, cpu = time.perf_counter() - began, time.process_time() - cpu
+        elapsed, cpu = time.perf_counter() - began, _cpu_seconds() - cpu
         store_cpu = usage.cpu_seconds(self._store_pid) - store_cpu
         self.calls += len(self.times)
         done = len(self.times) * each
@@ -87,6 +100,11 @@ class Timer:
             "store_cpu_us": store_cpu * 1e6 / done,
             "peak_mb": usage.peak_mb(os.getpid()),
         }
+
+
+def _cpu_seconds() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 if __name__ == "__main__":

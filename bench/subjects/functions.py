@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from bench.subjects import ORDER, expect, key
+from bench.subjects import ORDER, expect, key, large_order
 
 if TYPE_CHECKING:
     from bench.subjects.call import Timer
@@ -69,9 +69,9 @@ _GUARDS = {"onceward": onceward, "justonce": justonce, "idemkit": idemkit}
 class _Work:
     """The guarded function, and the checks of how often it ran."""
 
-    def __init__(self, replays: bool, order_bytes: int) -> None:
+    def __init__(self, replays: bool, large: bool = False) -> None:
         self.replays = replays
-        self.order = ORDER | {"note": "x" * order_bytes} if order_bytes else ORDER
+        self.order = large_order() if large else ORDER
         self.runs: list[None] = []
         #: These are called before the timing, and again after it.
         self.known = range(_REPLAYED_KEYS if replays else 1)
@@ -92,9 +92,9 @@ class _Work:
 
 
 def blocking(
-    url: str, timer: "Timer", library: str, callers: int, replays: bool, order_bytes: int = 0
+    url: str, timer: "Timer", library: str, callers: int, replays: bool, large: bool = False
 ) -> None:
-    work = _Work(replays, order_bytes)
+    work = _Work(replays, large)
     charge = _GUARDS[library](url, True)(work.charge)
 
     def call(id: str) -> None:
@@ -108,7 +108,7 @@ def blocking(
 
 
 async def concurrent(url: str, timer: "Timer", library: str, callers: int, replays: bool) -> None:
-    work = _Work(replays, 0)
+    work = _Work(replays)
 
     @_GUARDS[library](url, False)
     async def charge(id: str, order: dict[str, Any]) -> dict[str, Any]:

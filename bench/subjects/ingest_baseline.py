@@ -3,8 +3,10 @@
 Each batch is one statement and one commit. It checks no token and forgets no id.
 """
 
+import asyncio
 import sqlite3
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -27,18 +29,27 @@ class Event(BaseModel):
 
 
 class Sqlite:
-    """Called on the event loop, which is faster than handing the one writer to a thread."""
+    """On a fast disk, writing on the event loop beats handing the work to a thread."""
+
+    def __init__(self, in_thread: bool) -> None:
+        self._writer = ThreadPoolExecutor(1) if in_thread else None
 
     async def open(self, url: str) -> None:
-        self._db = sqlite3.connect(url.removeprefix("sqlite:///"))
+        self._db = sqlite3.connect(url.removeprefix("sqlite:///"), check_same_thread=False)
         self._db.executescript(f"PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; {_TABLE}")
 
     async def insert(self, rows: list[tuple[str, ...]]) -> int:
+        if self._writer:
+            return await asyncio.wrap_future(self._writer.submit(self._insert, rows))
+        return self._insert(rows)
+
+    def _insert(self, rows: list[tuple[str, ...]]) -> int:
         with self._db:
             insert = "INSERT OR IGNORE INTO events VALUES (?, ?, ?, ?, ?)"
             return self._db.executemany(insert, rows).rowcount
 
     async def count(self) -> int:
+        await self.insert([])  # Waits for the writer.
         return self._db.execute("SELECT count(*) FROM events").fetchone()[0]
 
 
@@ -65,8 +76,12 @@ class Postgres:
         return await self._pool.fetchval("SELECT count(*) FROM events")
 
 
-def application(url: str) -> FastAPI:
-    table = Sqlite() if url.startswith("sqlite") else Postgres()
+def for_a_slow_disk(url: str) -> FastAPI:
+    return application(url, in_thread=True)
+
+
+def application(url: str, in_thread: bool = False) -> FastAPI:
+    table = Sqlite(in_thread) if url.startswith("sqlite") else Postgres()
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:

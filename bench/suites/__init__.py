@@ -1,4 +1,4 @@
 """The rows of each suite."""
 
 FULL_STORES = ("sqlite", "postgres")
-KEY_STORES = (*FULL_STORES,)
+KEY_STORES = (*FULL_STORES, "redis")

@@ -6,11 +6,13 @@ from fnmatch import fnmatchcase
 from functools import partial
 
 from bench import in_process, over_http
-from bench.over_http import Ingest, Keyed, app, handler_runs, our_server
+from bench.launch import app, our_server
+from bench.over_http import Ingest, Keyed, handler_runs
 from bench.rows import Contender, Row, Target
 from bench.suites import FULL_STORES, KEY_STORES
 
 PEER = "fastest peer"
+QUEUE = "fastest queue"
 BARE = "bare"
 
 _MIDDLEWARES = {
@@ -22,19 +24,21 @@ _DECORATORS = {"sqlite": "justonce", "postgres": "idemkit", "redis": "idemkit"}
 _SLOW_DISK_ROWS = ("asgi/new/*", "decorator/64/*", "decorator/1/new/*", "ingest/*", "jobs/*")
 
 
-def rows() -> Iterator[Row]:
+def rows(slow_disk: bool = False) -> Iterator[Row]:
+    """Where a slow disk calls for other settings, a peer is given those."""
     for replays in (False, True):
         yield from (_asgi(store, replays) for store in KEY_STORES)
-    yield from map(_ingest, FULL_STORES)
+    yield from (_ingest(store, slow_disk) for store in FULL_STORES)
     yield from map(_many_callers, KEY_STORES)
     yield _one_caller("sqlite", replays=False)
     yield _one_caller("sqlite", replays=True)
     yield _one_caller("postgres", replays=False)
+    yield from _jobs(slow_disk)
 
 
 def slow_disk_rows() -> Iterator[Row]:
     """The rows that commit. The targets were set for a fast disk, so these show only ratios."""
-    for row in rows():
+    for row in rows(slow_disk=True):
         if any(fnmatchcase(row.name, pattern) for pattern in _SLOW_DISK_ROWS):
             yield replace(
                 row,
@@ -54,7 +58,13 @@ def _asgi(store: str, replays: bool) -> Row:
     contenders = [over_http.contender(partial(app, "apps:onceward_asgi"), store, work)]
     for name in _MIDDLEWARES[store]:
         launch = partial(app, f"apps:{name.replace('-', '_')}", is_peer=True)
-        contenders.append(over_http.contender(launch, store, work, name, PEER, is_peer=True))
+        theirs = work
+        if (name, store) == ("fastapi-idempotency-key", "redis"):
+            # It drops the fingerprint when it stores a reply, so it answers each retry with 422.
+            if replays:
+                continue
+            name, theirs = f"{name} (no replays)", replace(work, refuses_retries_with=422)
+        contenders.append(over_http.contender(launch, store, theirs, name, PEER, is_peer=True))
     targets = [Target(PEER, 2.5 if replays or store == "redis" else 4)]
     if store == "sqlite" and not replays:
         contenders.append(bare("apps:starlette", work))
@@ -62,8 +72,9 @@ def _asgi(store: str, replays: bool) -> Row:
     return Row(f"asgi/{'replay' if replays else 'new'}/{store}", "requests", contenders, targets)
 
 
-def _ingest(store: str) -> Row:
-    launch = partial(app, "ingest_baseline:application", is_peer=True)
+def _ingest(store: str, slow_disk: bool) -> Row:
+    subject = "for_a_slow_disk" if slow_disk else "application"
+    launch = partial(app, f"ingest_baseline:{subject}", is_peer=True)
     work, name = Ingest(effects=handler_runs), "FastAPI + unique index"
     contenders = [
         over_http.contender(our_server, store, Ingest()),
@@ -96,3 +107,19 @@ def _one_caller(store: str, replays: bool) -> Row:
     ]
     name = f"decorator/1/{'replay' if replays else 'new'}/{store}"
     return Row(name, "calls", contenders, [Target(PEER, 1)])
+
+
+def _jobs(slow_disk: bool) -> Iterator[Row]:
+    ours = partial(in_process.contender, "jobs:onceward", "postgres")
+    peer = partial(in_process.contender, kind="postgres", is_peer=True)
+    pgqueuer = partial(peer, "jobs:pgqueuer", name="PgQueuer", group=QUEUE)
+    contenders = [
+        ours(),
+        peer("jobs:dbos", name="DBOS", group="DBOS", threads=16 if slow_disk else 2),
+        peer("jobs:procrastinate", name="Procrastinate", group=QUEUE),
+        pgqueuer(),
+    ]
+    yield Row("jobs/single/postgres", "jobs", contenders, [Target("DBOS", 10), Target(QUEUE, 2)])
+    # DBOS and Procrastinate are held back by running jobs, so batches do not help them.
+    contenders = [ours(batch=100), pgqueuer(batch=100)]
+    yield Row("jobs/batched/postgres", "jobs", contenders, [Target(QUEUE, 2)])

@@ -1,0 +1,83 @@
+"""Fills a store with the product's own code, in large batches and in random order.
+
+Nothing is sorted beforehand or written around the product, so indexes are as a real store's are.
+"""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from bench.subjects import ORDER, expect, key
+from onceward import Onceward
+from onceward.events.batch import MAX_BATCH, Batch
+from onceward.keys.attempt import completion
+from onceward.keys.outcome import Outcome
+from onceward.keys.policy import KeyPolicy
+from onceward.keys.request import KeyRequest
+from onceward.store.contract import Transaction
+from onceward.waiting import run_blocking
+
+if TYPE_CHECKING:
+    from bench.subjects.call import Timer
+
+CUSTOMERS = 100
+#: Each claim takes a lock on PostgreSQL, which by default has room for 6,400.
+_KEYS_A_COMMIT = 2500
+
+
+def event_texts(numbers: range, tag: str = "0000") -> list[str]:
+    """Events of the last day, for a hundred customers. Each id is `key(number, tag)`."""
+    hour_ago = time.time() - 3600
+    hours = [time.strftime("%FT%TZ", time.gmtime(hour_ago - 3600 * n)) for n in range(23)]
+    return [
+        f'{{"transaction_id":"{key(n, tag)}","customer_id":"customer-{n % CUSTOMERS}",'
+        f'"event_type":"api_call","timestamp":"{hours[n % 23]}",'
+        f'"properties":{{"region":"eu-west-1","tokens":{n % 1000}}}}}'
+        for n in numbers
+    ]
+
+
+def add_events(once: Onceward, numbers: range) -> int:
+    """Says how many were new."""
+    accepted = 0
+    for start in range(0, len(numbers), MAX_BATCH):
+        text = f"[{','.join(event_texts(numbers[start : start + MAX_BATCH]))}]"
+        accepted += once.events.ingest(Batch.from_json(text.encode())).accepted
+    return accepted
+
+
+def add_keys(once: Onceward, numbers: range) -> int:
+    """Finished keys like those that the middleware leaves. Says how many were new."""
+    policy = KeyPolicy()
+    headers = [(b"content-length", b"220"), (b"content-type", b"application/json")]
+    outcome = Outcome(201, headers, json.dumps({"charge": 1, **ORDER}).encode())
+    digest = os.urandom(16)
+    requests = (KeyRequest(("credentials", "", key(n)), digest, digest) for n in numbers)
+    claims = [once.engine.new_claim(request, policy) for request in requests]
+    completions = [completion(claim, policy, outcome) for claim in claims]
+
+    def claim_and_finish(tx: Transaction) -> int:
+        tx.keys.claim(claims)
+        return sum(tx.keys.finish(completions))
+
+    return run_blocking(once.store.write(claim_and_finish))
+
+
+def _fill(
+    add: Callable[[Onceward, range], int], each: int, url: str, timer: "Timer", count: int
+) -> None:
+    batches = [range(count)[start : start + each] for start in range(0, count, each)]
+    with Onceward(url) as once:
+
+        def add_batch(number: int) -> None:
+            expect("new in a batch", add(once, batches[number]), len(batches[number]))
+
+        timer.once_each(add_batch, len(batches), len(batches[0]))
+        expect("new in the first batch, sent again", add(once, batches[0]), 0)
+
+
+events = partial(_fill, add_events, MAX_BATCH)
+keys = partial(_fill, add_keys, _KEYS_A_COMMIT)
