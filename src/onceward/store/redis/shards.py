@@ -23,7 +23,7 @@ from onceward.store.redis.settings import Address, Settings
 
 FORMAT_VERSION = 1
 #: Part of the format. More would spread over more nodes, but cost more script calls a group.
-_CLUSTER_SHARDS = 32
+_CLUSTER_SHARDS = 16
 _MAX_TRIES = 5
 _FORMAT = Script("format")
 _pack: Callable[[Any], bytes] = hiredis.pack_command

@@ -1,0 +1,27 @@
+"""Guarded work that counts its runs, for tests of stores."""
+
+from onceward.keys.outcome import Outcome
+from onceward.keys.policy import KeyPolicy
+from onceward.keys.request import KeyRequest
+from onceward.waiting import run_blocking
+
+
+async def begin(once, key, **options):
+    """An attempt, or the outcome to replay."""
+    request = KeyRequest(("function", "work", key), b"fingerprint")
+    return await once.engine.begin(request, KeyPolicy(**options))
+
+
+async def ran(once, key, **options):
+    """Whether the work ran. False means that its result was replayed."""
+    attempt, outcome = await begin(once, key, **options), Outcome(200, [], key.encode())
+    if isinstance(attempt, Outcome):
+        assert attempt == outcome
+        return False
+    await attempt.finish(outcome)
+    return True
+
+
+def runs(once, keys, **options):
+    """How many of these keys ran, one after another."""
+    return sum(run_blocking(ran(once, key, **options)) for key in keys)
