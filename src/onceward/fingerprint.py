@@ -21,7 +21,15 @@ _EXACT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _PLAIN_DIGITS = 40
 _PLAIN_LIMIT = 10**_PLAIN_DIGITS
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
-_STRING_OR_LONG_INTEGER = re.compile(rb'"(?:[^"\\]++|\\.)*+"|(?<![\d.eE+])(\d{41,}+)(?![.eE])')
+#: A string matches even if it is never closed, or each quote inside it would start a new scan.
+_STRING_OR_LONG_INTEGER = re.compile(
+    rb'"(?:[^"\\]++|\\.)*+"?|(?<![\d.eE+])(?<![eE]-)(\d{41,}+)(?![.eE])'
+)
+#: How the multi-valued mappings of web frameworks give all of a name's values.
+_LIST_GETTERS = ("getlist", "get_list", "getall")
+_LONGEST_ITEM = 256
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 _pack = msgspec.msgpack.Encoder().encode
 _canonical = msgspec.json.Encoder(decimal_format="number", order="deterministic").encode
@@ -78,9 +86,7 @@ def _plain(value: Any, depth: int) -> object:
         raise InvalidInput(f"The value is nested past {MAX_DEPTH} levels, or holds itself.")
     depth += 1
     if kind is dict or isinstance(value, Mapping):
-        if all(type(name) is str for name in value):
-            return {name: _plain(item, depth) for name, item in value.items()}
-        return _unordered("map", value.items(), depth)
+        return _mapping(value if kind is dict else _whole(value), depth)
     if isinstance(value, list | tuple):
         return ["list", *[_plain(item, depth) for item in value]]
     if isinstance(value, Enum):
@@ -95,8 +101,25 @@ def _plain(value: Any, depth: int) -> object:
     return _scalar(value)
 
 
+def _mapping(value: Mapping[Any, Any], depth: int) -> object:
+    if all(isinstance(name, str) for name in value):  # A StrEnum's member equals its plain text.
+        return {str.__str__(name): _plain(item, depth) for name, item in value.items()}
+    return _unordered("map", value.items(), depth)
+
+
+def _whole(value: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """A form or query shows only one value of a repeated field, unless it is asked for all."""
+    for getter in _LIST_GETTERS:
+        if hasattr(type(value), getter):
+            return {name: getattr(value, getter)(name) for name in value}
+    return value
+
+
 def _unordered(tag: str, items: Any, depth: int) -> list[str]:
-    return [tag, *sorted(_canonical(_plain(item, depth)).decode() for item in items)]
+    spellings = (_canonical(_plain(item, depth)) for item in items)
+    # Each level escapes the one inside it again, so a long item gives way to its digest.
+    short = (s.decode() if len(s) <= _LONGEST_ITEM else f"#{digest(s).hex()}" for s in spellings)
+    return [tag, *sorted(short)]
 
 
 def _fields(value: Any) -> dict[str, object] | None:
@@ -125,11 +148,14 @@ def _scalar(value: object) -> object:
         case UUID():
             return ["uuid", value.hex]
         case datetime() if value.utcoffset() is not None:
-            return ["time", value.astimezone(UTC).isoformat()]
+            try:
+                return ["time", value.astimezone(UTC).isoformat()]
+            except OverflowError:  # In UTC it is outside the years 1 to 9999.
+                return ["time", (value - _EPOCH) // _MICROSECOND]
         case date() | time():
             return ["time", value.isoformat()]
         case timedelta():
-            return ["duration", value // timedelta(microseconds=1)]
+            return ["duration", value // _MICROSECOND]
         case PurePath():
             return ["path", value.as_posix()]
     raise InvalidInput(f"A value of type {type(value).__qualname__} has no stable form.")

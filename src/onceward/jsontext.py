@@ -90,8 +90,11 @@ def check_depth(text: bytes) -> None:
     marks = text.translate(_ONE_KIND_OF_BRACKET, _NOT_STRUCTURE).replace(b'""', b"")
     brackets = b"".join(marks.split(b'"')[::2])
     for depth in range(MAX_DEPTH + 1):
-        if b"[" * (MAX_DEPTH + 1 - depth) + (b"]" if depth else b"") in brackets:
+        # With no pair left, any brackets are ones that were never closed.
+        pairs_left = b"[]" in brackets
+        too_deep = b"[" * (MAX_DEPTH + 1 - depth) + b"]" if pairs_left else b"[" * (MAX_DEPTH + 1)
+        if too_deep in brackets:
             raise InvalidInput(f"The JSON is nested past {MAX_DEPTH} levels. Flatten it.")
-        if b"[]" not in brackets:
+        if not pairs_left:
             return
         brackets = brackets.replace(b"[]", b"")  # Peels off the innermost level.
