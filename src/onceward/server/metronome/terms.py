@@ -109,8 +109,9 @@ def _complete_subscription(entry: Json, contract: Json) -> None:
     entry.setdefault("quantity_management_mode", "QUANTITY_ONLY")
     entry["billing_periods"] = {}
     entry["subscription_rate"] = with_references(entry["subscription_rate"])
-    proration = {"is_prorated": False, "invoice_behavior": "BILL_IMMEDIATELY"}
-    entry["proration"] = proration | entry["proration"]
+    in_advance = entry["collection_schedule"] == "ADVANCE"
+    behavior = "BILL_IMMEDIATELY" if in_advance else "BILL_ON_NEXT_COLLECTION_DATE"
+    entry["proration"] = {"is_prorated": False, "invoice_behavior": behavior} | entry["proration"]
     quantity = entry.get("initial_quantity")
     entry["quantity_schedule"] = (
         [] if quantity is None else [{"quantity": quantity, "starting_at": start}]
