@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from onceward.http import body as bodies
 from onceward.http.arrival import Arrival, Callback
 from onceward.http.body import Body
-from onceward.http.head import Head
+from onceward.http.head import Head, lowered
 from onceward.http.openapi import describe_header
 from onceward.http.policy import HttpOptions, HttpPolicy
 from onceward.http.recording import Recording, Working
@@ -47,17 +47,19 @@ class IdempotencyMiddleware:
             return await self.app(scope, receive, send)
         exchange = _Exchange(scope, receive, send)
         try:
-            try:
-                admitted = await self._policy.admit(exchange)
-            except ClientDisconnect:
-                return None
+            admitted = await self._policy.admit(exchange)
+            if isinstance(admitted, Outcome):
+                return await send_reply(send, admitted)
             if isinstance(admitted, Recording):
-                await self._record(admitted, scope, exchange)
-            elif isinstance(admitted, Outcome):
-                await send_reply(send, admitted)
-            else:
-                with Working(admitted):
-                    await self.app(scope, receive, send)
+                receive, send = exchange.intercept(admitted)
+            with Working(admitted):
+                await self.app(scope, receive, send)
+        except BaseException as error:
+            await exchange.fail(error)
+            raise
+        else:
+            if exchange.recording and not exchange.recording.attempt.ended:
+                await exchange.fail(None)
         finally:
             exchange.close()
 
@@ -66,19 +68,6 @@ class IdempotencyMiddleware:
         if mount and path.startswith(f"{mount}/"):
             path = path[len(mount) :]
         return self._policy.guards(scope["method"], path, mount)
-
-    async def _record(self, recording: Recording, scope: Scope, exchange: "_Exchange") -> None:
-        exchange.recording = recording
-        if (offered := scope.get("extensions")) and not _HIDDEN_EXTENSIONS.isdisjoint(offered):
-            scope["extensions"] = {n: v for n, v in offered.items() if n not in _HIDDEN_EXTENSIONS}
-        try:
-            with Working(recording):
-                await self.app(scope, exchange.receive, exchange.send)
-        except BaseException as error:
-            await exchange.fail(error)
-            raise
-        if not recording.attempt.ended:
-            await exchange.fail(None)
 
     def _describe_wrapped(self) -> bool:
         """Show the header in the OpenAPI document of a FastAPI application inside us."""
@@ -115,7 +104,10 @@ class _Exchange(Arrival):
         self._send = send
 
     async def read(self, body: Body) -> None:
-        await read_body(self._receive, body.add)
+        try:
+            await read_body(self._receive, body.add)
+        except ClientDisconnect:
+            raise bodies.cut_short() from None
 
     def rewind(self) -> None:
         assert self.body
@@ -133,6 +125,14 @@ class _Exchange(Arrival):
         if isinstance(verdict, Response):
             return Outcome(verdict.status_code, verdict.raw_headers, bytes(verdict.body))
         return verdict
+
+    def intercept(self, recording: Recording) -> tuple[Receive, Send]:
+        """Gives what the application must use in place of the server's own."""
+        self.recording = recording
+        scope = self._scope
+        if (offered := scope.get("extensions")) and not _HIDDEN_EXTENSIONS.isdisjoint(offered):
+            scope["extensions"] = {n: v for n, v in offered.items() if n not in _HIDDEN_EXTENSIONS}
+        return self.receive, self.send
 
     async def receive(self) -> Message:
         if self._unread is not None:
@@ -171,25 +171,31 @@ class _Exchange(Arrival):
             self._recorded.set()
 
     async def fail(self, error: BaseException | None) -> None:
-        assert self.recording
-        reply = await self.recording.fail(error)
+        reply = self.recording and await self.recording.fail(error)
         if reply and not self._client_has_start:
             with suppress(OSError):
                 await send_reply(self._send, reply)
 
 
 def head_of(scope: Scope) -> Head:
-    headers = [(name.lower(), value) for name, value in scope["headers"]]
+    headers = lowered(scope["headers"])
     return Head(scope["method"], scope["path"], scope.get("query_string", b""), headers)
 
 
 async def read_chunk(receive: Receive) -> tuple[bytes, bool]:
     """The request's next chunk, and whether more follow. Raises if the client stalls or leaves."""
+    # `asyncio.timeout` does the same at three times the cost, which every request would pay.
+    task: Any = asyncio.current_task()
+    stalled: list[bool] = []
+    timer = task.get_loop().call_later(bodies.STALL_SECONDS, lambda: stalled.append(task.cancel()))
     try:
-        async with asyncio.timeout(bodies.STALL_SECONDS):
-            message = await receive()
-    except TimeoutError:
-        raise bodies.stalled() from None
+        message = await receive()
+    except asyncio.CancelledError:
+        if stalled and not task.uncancel():
+            raise bodies.stalled() from None
+        raise
+    finally:
+        timer.cancel()
     if message["type"] != "http.request":
         raise ClientDisconnect
     return message.get("body", b""), message.get("more_body", False)

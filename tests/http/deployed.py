@@ -5,7 +5,9 @@ import time
 from pathlib import Path
 
 from onceward import Onceward, asgi, wsgi
+from onceward.http import body
 
+ROOT = Path(__file__).parents[2]
 LEASE_SECONDS = 20
 
 
@@ -42,6 +44,11 @@ def flask():
     return wsgi.IdempotencyMiddleware(app, once=used_store(), lease=LEASE_SECONDS)
 
 
+def impatient_flask():
+    body.STALL_SECONDS = 0.5
+    return flask()
+
+
 def django_wsgi():
     from django.core.wsgi import get_wsgi_application
 
@@ -68,6 +75,3 @@ def _configure_django():
         MIDDLEWARE=["onceward.django.IdempotencyMiddleware"],
         ONCEWARD={"lease": LEASE_SECONDS},
     )
-
-
-ROOT = Path(__file__).parents[2]

@@ -1,9 +1,11 @@
 """A Django project with the usual middleware, sessions, CSRF and ATOMIC_REQUESTS."""
 
+import time
+
 import django
 from django.conf import settings
 from django.core.management import call_command
-from django.http import FileResponse, HttpResponse, JsonResponse
+from django.http import FileResponse, HttpResponse, JsonResponse, StreamingHttpResponse
 from django.middleware.csrf import get_token
 from django.urls import path
 from django.views.decorators.csrf import csrf_exempt
@@ -60,7 +62,19 @@ def pay(request):
     return JsonResponse({"row": row.name, "form": request.POST.dict(), "files": sizes})
 
 
+@csrf_exempt
+def slow(request, kind):
+    def chunks():
+        for chunk in (b"a", b"b", b"c"):
+            time.sleep(0.1)
+            yield chunk
+
+    time.sleep(0.5)
+    return (StreamingHttpResponse if kind == "stream" else HttpResponse)(chunks())
+
+
 urlpatterns = [
+    path("slow/<kind>", slow),
     path("sign-in/<name>", sign_in),
     path("pay", pay),
     path("api/pay", csrf_exempt(pay)),

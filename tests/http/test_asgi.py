@@ -62,7 +62,7 @@ async def call_raw(app, send, **scope):
     async def receive():
         return {"type": "http.request"}
 
-    headers = [(b"idempotency-key", b"k")]
+    headers = [(b"Idempotency-Key", b"k")]
     await app(
         {"type": "http", "method": "POST", "path": "/pay", "headers": headers, **scope},
         receive,

@@ -1,5 +1,6 @@
 """Real servers with several workers, restarted and killed."""
 
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -67,6 +68,20 @@ def test_one_effect_across_workers_a_kill_and_a_restart(name, start, http, tmp_p
     assert_replays(post("paid"), first)
     assert_refused(post("stuck"), 409, "outcome_unknown")
     assert charges.read_text() == "paid\nstuck\n"
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_gunicorn_reads_chunked_uploads_and_drops_stalled_ones(start, http, sqlite_url, threads):
+    def post(content):
+        return http.post(f"{address}/paid", headers={"idempotency-key": "k"}, content=content)
+
+    address = start(GUNICORN + f"impatient_flask() --threads {threads}", sqlite_url).address
+    with socket.create_connection(("127.0.0.1", httpx.URL(address).port), timeout=20) as client:
+        client.sendall(b"POST /a HTTP/1.1\r\nHost: a\r\nIdempotency-Key: k\r\n")
+        client.sendall(b"Content-Length: 9\r\n\r\nhalf")
+        assert b" 408 " in client.recv(1000)
+    first = post(iter([b"ab", b"cd"]))
+    assert_replays(post(b"abcd"), first)
 
 
 def test_the_payments_example(start, http, sqlite_url):

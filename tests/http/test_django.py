@@ -2,6 +2,7 @@
 
 from uuid import uuid4
 
+import httpx
 import pytest
 
 from tests.http.checks import assert_refused, assert_replays, replayed
@@ -82,6 +83,13 @@ def test_a_rolled_back_request_keeps_its_failure(site):
     first = site.post("/api/pay?fail")
     assert_replays(site.post("/api/pay?fail"), first)
     assert (first.status_code, site.get("/rows").text) == (500, rows)
+
+
+@pytest.mark.parametrize("path", ["/slow/whole", "/slow/stream"])
+def test_a_client_that_gives_up_on_a_blocking_view(site, path):
+    with pytest.raises(httpx.ReadTimeout):
+        site.post(path, timeout=httpx.Timeout(30, read=0.3))
+    assert site.post(path).text == "abc"
 
 
 def test_a_file_is_replayed(site):

@@ -111,8 +111,10 @@ def test_a_key_has_1_to_255_characters(door):
     assert door.shop.runs == 1
 
 
-def test_paths_can_be_included_and_left_out(door):
-    door.configure(include=["/pay", "/shops/*/orders/"], exclude=["/pay/hooks"], required=True)
+@pytest.mark.parametrize("any_shop", ["*", "{shop}", "<slug:shop>"])
+def test_paths_can_be_included_and_left_out(door, any_shop):
+    include = ["/pay", f"/shops/{any_shop}/orders/"]
+    door.configure(include=include, exclude=["/pay/hooks"], required=True)
     guarded = ["/pay", "/pay/", "/pay/1", "/shops/é/orders", "/pay/hooks2"]
     free = ["/payouts", "/pay/hooks", "/pay/hooks/bank", "/shops/1/2/orders"]
     assert [p for p in guarded + free if door.post(p, key=None).status_code == 400] == guarded

@@ -54,8 +54,9 @@ class Body:
         return self._file
 
     def close(self) -> None:
-        with suppress(OSError):
-            self._file.close()
+        if self.size > IN_MEMORY_BYTES:
+            with suppress(OSError):
+                self._file.close()
 
 
 def chunks_of(file: IO[bytes]) -> Iterator[bytes]:

@@ -1,6 +1,7 @@
 """What a request's line and headers say about its key and its sender."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 from onceward.errors import InvalidInput
@@ -19,6 +20,14 @@ class InvalidKey(InvalidInput):
 
 class MissingKey(InvalidInput):
     code = "idempotency_key_missing"
+
+
+def lowered(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
+    """The headers, named in lower case. They nearly always are, and looking is cheaper."""
+    listed = list(headers)
+    if b"".join(dict(listed)).islower():
+        return listed
+    return [(name.lower(), value) for name, value in listed]
 
 
 class Head:

@@ -5,6 +5,9 @@ from collections.abc import Sequence
 
 from onceward.errors import ConfigurationError
 
+#: A route's parameter counts as one too, so that a route can be listed as it is declared.
+_WILDCARD = re.compile(r"\*+|\{[^/{}]*\}|<[^/<>]*>")
+
 
 class Paths:
     def __init__(self, include: Sequence[str] | None, exclude: Sequence[str]) -> None:
@@ -24,5 +27,5 @@ class Paths:
 def _compile(option: str, paths: Sequence[str]) -> re.Pattern[str]:
     if isinstance(paths, str) or not all(str(path).startswith("/") for path in paths):
         raise ConfigurationError(f'{option} takes a list of paths, such as ["/payments"].')
-    patterns = [re.escape(path.rstrip("/")).replace(r"\*", "[^/]*") for path in paths]
+    patterns = ["[^/]*".join(map(re.escape, _WILDCARD.split(path.rstrip("/")))) for path in paths]
     return re.compile(f"(?:{'|'.join(patterns)})(?:/.*)?" if paths else "(?!)", re.DOTALL)

@@ -2,6 +2,7 @@
 
 import time
 
+from onceward.http.head import lowered
 from onceward.http.replies import NEVER_RETRY, crash_reply
 from onceward.keys.attempt import Attempt, Guarded, guarded
 from onceward.keys.outcome import Headers, Outcome
@@ -17,13 +18,13 @@ _TOO_MANY_REQUESTS = 429
 
 def end_to_end(headers: Headers, dropped: frozenset[bytes] = HOP_BY_HOP) -> Headers:
     """The headers, named in lower case, less those that concern only one connection."""
-    lowered = [(name.lower(), value) for name, value in headers]
-    if dropped.isdisjoint(dict(lowered)):
-        return lowered
-    for name, value in lowered:
+    headers = lowered(headers)
+    if dropped.isdisjoint(dict(headers)):
+        return headers
+    for name, value in headers:
         if name == b"connection":
             dropped = dropped | {listed.strip() for listed in value.lower().split(b",")}
-    return [header for header in lowered if header[0] not in dropped]
+    return [header for header in headers if header[0] not in dropped]
 
 
 class Recording:

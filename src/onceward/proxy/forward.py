@@ -19,8 +19,9 @@ from onceward.proxy.upstream import Upstream
 
 log = logging.getLogger(__name__)
 
-#: We answer `Expect` ourselves, and frame the body anew.
-_NOT_FORWARDED = HOP_BY_HOP | {b"expect", b"content-length"}
+_REFRAMED = HOP_BY_HOP | {b"content-length"}
+#: We answer `Expect` ourselves.
+_NOT_FORWARDED = _REFRAMED | {b"expect"}
 _NOT_CONNECTED = (httpcore.ConnectError, httpcore.ConnectTimeout)
 _BROKEN = (httpcore.NetworkError, httpcore.TimeoutException, httpcore.ProtocolError, OSError)
 
@@ -100,7 +101,8 @@ class _Relay:
         self._holds_start = holds_start
 
     async def run(self, response: httpcore.Response) -> None:
-        headers = end_to_end(response.headers)
+        chunked = any(name.lower() == b"transfer-encoding" for name, _ in response.headers)
+        headers = end_to_end(response.headers, _REFRAMED if chunked else HOP_BY_HOP)
         self._start = {"type": "http.response.start", "status": response.status, "headers": headers}
         if not self._holds_start:
             await self._begin()
