@@ -145,6 +145,7 @@ class LeaseKeeper:
             try:
                 run_blocking(self._store.submit(*writes[0]))
             except StoreUnavailable:
+                writes.rotate(-1)  # The others may be for a node of the store that is up.
                 raise
             except Exception:
                 log.exception("A write to a key was refused, and the key will turn unknown")

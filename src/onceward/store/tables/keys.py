@@ -68,7 +68,11 @@ class KeyRow(Struct, gc=False):
 
 
 class KeyTable(Protocol):
-    """A done key past its expiry is absent for every call here, swept or not."""
+    """A done key past its expiry is absent for every call here, swept or not.
+
+    Where only some nodes of a store are down, `claim` and `finish` may give `StoreUnavailable` in
+    the place of each key that lives on them.
+    """
 
     def claim(self, claims: Sequence[Claim]) -> list[KeyRecord | bool]:
         """Claim keys with distinct ids, and never wait for another transaction's claim.
