@@ -192,7 +192,8 @@ def test_a_cursor_resumes_anywhere(once):
     once.events.ingest(map(event, ids[:600]))
     once.events.ingest(map(event, ids[500:]))
     sizes, seen, cursor = random.Random(1), [], None
-    while (page := once.events.read(cursor, sizes.randint(1, 300))).events:
+    while (page := once.events.read(cursor, size := sizes.randint(1, 300))).events:
+        assert len(page.events) == min(size, len(ids) - len(seen))
         seen += [event.transaction_id for event in page.events]
         cursor = page.next
     assert seen == ids

@@ -9,15 +9,13 @@ from onceward.events.batch import Batch
 from onceward.events.model import Event, IngestResult
 from onceward.store.contract import Mode, Transaction
 from onceward.store.store import Step
-from onceward.store.tables.events import Draft
+from onceward.store.tables.events import CHUNK_EVENTS, Draft
 from onceward.times import DAY_MS, from_ms, to_ms
 
 WINDOW_MS = 34 * DAY_MS
 MAX_AHEAD_MS = DAY_MS
 #: An event exactly 34 days old is still admitted, so its id must outlast that moment.
 _ID_LIFE_MS = WINDOW_MS + 1
-#: Large enough to spread the cost of a row, small enough to decode for one event's sake.
-_CHUNK_EVENTS = 256
 
 
 class OutsideWindow(InvalidInput):
@@ -100,8 +98,8 @@ class _Intake:
     def _drafts(self) -> list[Draft]:
         ids, events, late = list(self._offered), list(self._offered.values()), self._late_expiries
         drafts = []
-        for start in range(0, len(ids), _CHUNK_EVENTS):
-            part = slice(start, start + _CHUNK_EVENTS)
+        for start in range(0, len(ids), CHUNK_EVENTS):
+            part = slice(start, start + CHUNK_EVENTS)
             part_late = {id: late[id] for id in ids[part] if id in late} if late else late
             drafts.append(Draft(ids[part], part_late, partial(_encode_without, events[part])))
         return drafts

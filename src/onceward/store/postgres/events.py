@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from onceward.store.event_storage import ChunkCodec, hash_ids
 from onceward.store.postgres.sql import Sql
-from onceward.store.tables.events import Chunk, Draft
+from onceward.store.tables.events import CHUNK_EVENTS, Chunk, Draft
 
 # Sorted, so that two writers with ids in common cannot deadlock. Gives the ids that were known,
 # and looks for them only if there were any.
@@ -101,7 +101,7 @@ class PostgresEvents:
             f"""SELECT {_CHUNK} WHERE org = $1 AND last_position > $2 AND last_position <= $3 + (
                 SELECT min(last_position) FROM onceward.chunks WHERE org = $1 AND last_position > $2
             ) ORDER BY last_position""",
-            *(org, after, limit),
+            *(org, after, limit + CHUNK_EVENTS),
         )
         return [self._codec.chunk(*row) for row in rows]
 

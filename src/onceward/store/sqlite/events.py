@@ -7,7 +7,7 @@ import msgspec
 from onceward.store.event_storage import ChunkCodec, hash_ids
 from onceward.store.sqlite.id_index import IdIndex
 from onceward.store.sqlite.sql import Sql
-from onceward.store.tables.events import Chunk, Draft
+from onceward.store.tables.events import CHUNK_EVENTS, Chunk, Draft
 
 _CHUNK = "SELECT last_position, accepted_at, events FROM onceward_chunks"
 _LATEST = """
@@ -75,7 +75,7 @@ class SqliteEvents:
             f"""{_CHUNK} WHERE org = ?1 AND last_position > ?2 AND last_position <= ?3 + (
                 SELECT min(last_position) FROM onceward_chunks WHERE org = ?1 AND last_position > ?2
             ) ORDER BY last_position""",
-            *(org, after, limit),
+            *(org, after, limit + CHUNK_EVENTS),
         )
         return [self._codec.chunk(*row) for row in rows]
 

@@ -5,6 +5,9 @@ from typing import Protocol
 
 from msgspec import Struct
 
+#: The most in a chunk: enough to spread the cost of a row, few enough to decode for one's sake.
+CHUNK_EVENTS = 256
+
 
 class Chunk(Struct, gc=False):
     """Events of one org that were accepted together. The feed numbers events from 1."""
@@ -41,7 +44,7 @@ class EventTable(Protocol):
         """The chunks that hold these ids, in feed order, each with the ids found in it."""
 
     def read(self, org: str, after: int, limit: int) -> list[Chunk]:
-        """The chunks that hold the next `limit` events past a position."""
+        """The chunks that hold the next `limit` events past a position, and perhaps more."""
 
     def head(self, org: str) -> int:
         """The position of the newest event ever accepted, or 0."""
