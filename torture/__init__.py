@@ -1,0 +1,1 @@
+"""The fault run: real processes, retrying clients, injected faults, and a checker."""

@@ -1,0 +1,41 @@
+"""Serve retrying clients through every door while faults strike, then check what happened.
+
+    make torture
+    make torture ARGS="postgres --operations 20000 --faults 10"
+
+The exit status is 1 if the checker found a violation.
+"""
+
+import argparse
+import asyncio
+import sys
+
+import uvloop
+
+from torture.run import run
+from torture.sabotage import SABOTAGES
+from torture.stores import STORES
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        "python -m torture", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("stores", nargs="*", metavar="STORE", help=", ".join(STORES))
+    parser.add_argument("--operations", type=int, default=1_000_000, help="at least this many")
+    parser.add_argument("--faults", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--minutes", type=float, default=60, help="give up on a store after this")
+    parser.add_argument("--sabotage", choices=SABOTAGES, help="break the product on purpose")
+    options = parser.parse_args()
+    violated = False
+    for store in options.stores or STORES:
+        work = run(store, options.operations, options.faults, options.seed, options.sabotage)
+        report = uvloop.run(asyncio.wait_for(work, options.minutes * 60))
+        print(report, flush=True)
+        violated |= bool(report.violations)
+    sys.exit(violated)
+
+
+if __name__ == "__main__":
+    main()

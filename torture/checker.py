@@ -1,0 +1,110 @@
+"""Compares what clients were told, what really happened, and what the store holds."""
+
+from collections import Counter, defaultdict
+
+from onceward.keys.request import decode_label
+from onceward.waiting import run_blocking
+from torture.clients import UNKNOWN
+from torture.target import read_ledger
+
+
+class Checker:
+    def __init__(self, stage, history):
+        self._stage = stage
+        self._history = history
+        self.violations = defaultdict(list)
+        self.facts = Counter()
+
+    def require(self, holds, violation, subject):
+        if not holds:
+            self.violations[violation].append(subject)
+
+    def check(self, tailed_feed):
+        """Call it once the processes are quiet, and every key has been asked for again."""
+        for reply in self._history.unexpected:
+            self.require(False, "a reply was unexpected", reply)
+        effects = self._stage.effects.nonces
+        if not self._stage.keys_only:
+            for key, nonce in [*read_ledger(self._stage.store.direct_url), *self._customers()]:
+                effects[key].append(nonce)
+            self._check_feed(tailed_feed)
+            self._check_jobs(effects)
+        for key, nonces in effects.items():
+            self.require(len(nonces) <= 1, "an effect ran twice", key)
+        self._check_keys(effects)
+
+    def _check_keys(self, effects):
+        unknown = self._keys("unknown")
+        self.facts["keys left unknown"] = len(unknown)
+        for key in self._keys("running"):
+            self.require(False, "a key is neither done nor unknown", key)
+        answered_then_unknown = []
+        for key, answers in self._history.answers.items():
+            door, last = key.partition("-")[0], answers[-1]
+            replies = {answer for answer in answers if answer is not UNKNOWN}
+            if last is UNKNOWN:
+                self.require(key in unknown, "an unknown key is not listed", key)
+                self.require(door in ("middleware", "proxy"), "this door allows no unknown", key)
+                answered_then_unknown += [key] * bool(replies)
+            else:
+                self.require(key not in unknown, "a done key is listed as unknown", key)
+            if takeovers := self._stage.effects.takeovers.get(key):
+                self.facts["keys taken over"] += 1
+                self.require(_from(last, takeovers), "a replaced owner recorded its outcome", key)
+                continue
+            self.require(len(replies) <= 1, "a replay differed from the first reply", key)
+            for reply in replies:
+                self.require(
+                    _from(reply, effects.get(key, ())), "an acknowledged write was lost", key
+                )
+        # A reply may go out ahead of its record only while the store is down.
+        self.facts["keys answered with the store down, then unknown"] = len(answered_then_unknown)
+        for key in answered_then_unknown[self._stage.effects.deferred :]:
+            self.require(False, "a reply went out before its record", key)
+
+    def _check_feed(self, tailed):
+        stored, cursor = [], None
+        while (page := self._stage.once.events.read(cursor, 10_000)).events:
+            stored += [(event.cursor, event.transaction_id) for event in page.events]
+            cursor = page.next
+        self.facts["events in the feed"] = len(stored)
+        self.require(tailed == stored, "a live reader of the feed saw something else", "feed")
+        for expected, (cursor, _) in enumerate(stored, 1):
+            self.require(cursor == str(expected), "the feed has a gap", cursor)
+        times_stored = Counter(id for _, id in stored)
+        for id in self._history.event_ids | set(times_stored):
+            self.require(times_stored[id] >= 1, "an acknowledged write was lost", id)
+            self.require(times_stored[id] <= 1, "an event was stored twice", id)
+
+    def _check_jobs(self, effects):
+        responses, cursor = defaultdict(set), None
+        while (page := self._stage.repository.responses(cursor, 10_000)).items:
+            for response in page.items:
+                self.require(response.job, "a resent job was discarded", response.attributes)
+                responses[response.attributes["modigieJobRequestId"]].add(response.data)
+            cursor = page.next
+        for id in self._history.job_ids:
+            self.require(responses[id], "a job has no final response", id)
+            self.require(len(responses[id]) <= 1, "a replay differed from the first reply", id)
+            for data in responses[id]:
+                if b'"status":"completed"' in data:
+                    self.require(_from((200, data), effects.get(id, ())), "a job did not run", id)
+                else:
+                    self.facts["jobs failed by a lost worker"] += 1
+
+    def _customers(self):
+        cursor = ""
+        while cursor is not None:
+            page = self._stage.once.customers.list(after=cursor, limit=10_000)
+            yield from ((customer.name, customer.id) for customer in page.items)
+            cursor = page.next
+
+    def _keys(self, state):
+        store = self._stage.once.store
+        rows = run_blocking(store.read(lambda tx: tx.keys.browse("default", state, 1_000_000)))
+        return {decode_label(row.label)[2] for row in rows}
+
+
+def _from(reply, nonces):
+    """Whether one of these runs made the reply."""
+    return reply is not UNKNOWN and any(nonce.encode() in reply[1] for nonce in nonces)

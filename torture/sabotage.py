@@ -1,0 +1,73 @@
+"""Ways to break the product on purpose, which show that the checker can fail."""
+
+import asyncio
+import os
+
+from onceward.events import IngestResult
+from onceward.events.window import INGEST
+from onceward.keys.policy import KeyPolicy
+from onceward.keys.steps import FINISH
+from onceward.store.store import Store
+
+
+def skip_owner_check():
+    """Whoever finishes first records the outcome."""
+
+    def finish(tx, completions):
+        for completion in completions:
+            if record := tx.keys.get(completion.id):
+                completion.owner = record.owner
+        return [tx.keys.finish([completion])[0] for completion in completions]
+
+    object.__setattr__(FINISH, "apply", finish)
+
+
+def _answer_early(early_step, answer):
+    submit, pending = Store.submit, set()
+
+    async def later(*arguments):
+        await asyncio.sleep(0.2)
+        await submit(*arguments)
+
+    async def submit_or_pretend(store, step, item, rows=0):
+        if step is not early_step:
+            return await submit(store, step, item, rows)
+        pending.add(task := asyncio.create_task(later(store, step, item, rows)))
+        task.add_done_callback(pending.discard)
+        return answer
+
+    Store.submit = submit_or_pretend
+
+
+def acknowledge_events_early():
+    _answer_early(INGEST, IngestResult(0, 0))
+
+
+def reply_before_recording():
+    _answer_early(FINISH, True)
+
+
+def rerun_after_crash():
+    """An unknown key is treated as a free one."""
+    build = KeyPolicy.__init__
+    KeyPolicy.__init__ = lambda policy, **options: build(policy, **options | {"on_crash": "rerun"})
+
+
+def forget_event_ids():
+    """Each process remembers only the ids that it saw itself."""
+    from onceward.store import event_storage
+
+    hash_ids, salt = event_storage.hash_ids, os.urandom(4).hex()
+    event_storage.hash_ids = lambda org, ids: hash_ids(org + salt, ids)
+
+
+SABOTAGES = {
+    sabotage.__name__.replace("_", "-"): sabotage
+    for sabotage in (
+        skip_owner_check,
+        acknowledge_events_early,
+        reply_before_recording,
+        rerun_after_crash,
+        forget_event_ids,
+    )
+}

@@ -1,0 +1,175 @@
+"""The processes that faults strike: python -m torture.target ROLE PORT.
+
+Each effect is a line written to a pipe that the checker reads, so it owes nothing to the store.
+"""
+
+import asyncio
+import json
+import logging
+import os
+import secrets
+import signal
+import sqlite3
+import sys
+import threading
+import time
+from contextlib import closing
+
+import psycopg
+import uvicorn
+from starlette.responses import JSONResponse
+
+from onceward import Onceward, OncewardError, current
+from onceward.asgi import IdempotencyMiddleware
+from onceward.cli import app as cli
+from torture.sabotage import SABOTAGES
+
+LEASE_SECONDS = 2
+REPOSITORY, JOB_TYPE = "torture", "work"
+
+
+def note(*words):
+    os.write(effects, f"{' '.join(words)}\n".encode())
+
+
+def effect(key, kind="effect"):
+    """Do the thing that must happen once. The nonce ties a reply to this very run."""
+    nonce = secrets.token_hex(6)
+    note(kind, key, nonce)
+    return {"nonce": nonce}
+
+
+def key_of(scope):
+    return dict(scope["headers"])[b"idempotency-key"].decode()
+
+
+async def charge(scope, receive, send):
+    await receive()
+    key = key_of(scope)
+    if key.endswith("77"):
+        await asyncio.sleep(0.05)
+    done = effect(key)
+    if key.endswith("33"):
+        await asyncio.sleep(0.05)
+    await JSONResponse(done, 402 if key.endswith("9") else 200)(scope, receive, send)
+
+
+async def rerunnable(scope, receive, send):
+    # A takeover is slow, so that the owner it replaced wakes up while it still runs.
+    recovering = current().recovering
+    done = effect(key_of(scope), "takeover" if recovering else "effect")
+    await asyncio.sleep(LEASE_SECONDS * 1.5 if recovering else 0.02)
+    await JSONResponse(done)(scope, receive, send)
+
+
+def connect(url):
+    if url.startswith("sqlite"):
+        connection = sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)
+        connection.execute("PRAGMA synchronous = FULL")
+        return connection
+    return psycopg.connect(url, autocommit=True, connect_timeout=5)
+
+
+def ledger(once, url):
+    local = threading.local()
+    mark, begin = ("?", "BEGIN IMMEDIATE") if url.startswith("sqlite") else ("%s", "BEGIN")
+
+    def transfer(key):
+        connection = getattr(local, "connection", None) or connect(url)
+        local.connection = None
+        try:
+            connection.execute(begin)
+            with once.atomic(connection, "transfer", key=key, wait=1) as attempt:
+                if not attempt.replayed:
+                    nonce = secrets.token_hex(6)
+                    connection.execute(f"INSERT INTO ledger VALUES ({mark}, {mark})", (key, nonce))
+                    attempt.result = {"nonce": nonce}
+            connection.execute("COMMIT")
+        except BaseException:
+            connection.close()
+            raise
+        local.connection = connection
+        return attempt.result
+
+    async def app(scope, receive, send):
+        try:
+            reply = JSONResponse(await asyncio.to_thread(transfer, key_of(scope)))
+        except OncewardError as error:
+            reply = JSONResponse({"code": error.code}, error.status)
+        except (sqlite3.OperationalError, psycopg.OperationalError):
+            reply = JSONResponse({"code": "database_down"}, 503)
+        await reply(scope, receive, send)
+
+    return app
+
+
+def read_ledger(url):
+    with closing(connect(url)) as connection:
+        return connection.execute("SELECT key, nonce FROM ledger").fetchall()
+
+
+def serve_app(url, port):
+    once = Onceward(url)
+    options = {"once": once, "lease": LEASE_SECONDS, "wait": 1}
+    routes = {
+        "/charge": IdempotencyMiddleware(charge, **options),
+        "/rerun": IdempotencyMiddleware(rerunnable, on_crash="rerun", **options),
+        "/transfer": ledger(once, url),
+    }
+
+    async def app(scope, receive, send):
+        await routes[scope["path"]](scope, receive, send)
+
+    listen(app, port)
+
+
+def listen(app, port):
+    uvicorn.run(app, host="127.0.0.1", port=port, lifespan="off", log_level="warning")
+
+
+def repository_of(once, handler=lambda payload: effect(payload["key"])):
+    repository = once.jobs.repository(REPOSITORY)
+    repository.job(JOB_TYPE)(handler)
+    return repository
+
+
+def work(url):
+    with repository_of(Onceward(url)).worker(lease=LEASE_SECONDS):
+        signal.pause()
+
+
+def note_deferred(record):
+    """Count the replies that went out while the store was down, ahead of their record."""
+    if "not stored yet" in record.getMessage():
+        note("deferred", "-", "-")
+    return True
+
+
+def main(role, port):
+    settings = json.loads(os.environ["TORTURE"])
+    url = settings["url"]
+    if skew := float(os.environ.get("TORTURE_SKEW", 0)):
+        true_time, true_time_ns = time.time, time.time_ns
+        time.time = lambda: true_time() + skew
+        time.time_ns = lambda: true_time_ns() + int(skew * 1e9)
+    if settings["sabotage"]:
+        SABOTAGES[settings["sabotage"]]()
+    logging.getLogger("onceward.keys.attempt").addFilter(note_deferred)
+    common = ["--store", url, "--port", port]
+    match role:
+        case "app":
+            serve_app(url, int(port))
+        case "upstream":
+            listen(charge, int(port))
+        case "worker":
+            work(url)
+        case "server":
+            cli(["serve", *common])
+        case "proxy":
+            timing = ["--lease", str(LEASE_SECONDS), "--wait", "1", "--timeout", "3"]
+            cli(["proxy", *common, *timing, "--upstream", settings["upstream"]])
+
+
+if __name__ == "__main__":
+    effects = os.open(os.environ["TORTURE_EFFECTS"], os.O_WRONLY)
+    main(*sys.argv[1:])
