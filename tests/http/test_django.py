@@ -96,3 +96,14 @@ def test_a_file_is_replayed(site):
     first = site.post("/file")
     assert first.content == (ROOT / "tests/http/django_site.py").read_bytes()
     assert_replays(site.post("/file"), first)
+
+
+async def named_by_header(request):
+    return request.headers["x-user"]
+
+
+@pytest.mark.parametrize("door", ["django", "django-async"], indirect=True)
+def test_the_caller_may_be_a_dotted_path_and_async(door):
+    door.configure(caller="tests.http.test_django.named_by_header")
+    runs = [door.post(headers={"x-user": user}).json()["run"] for user in ("ann", "bob", "ann")]
+    assert runs == [1, 2, 1]

@@ -234,7 +234,7 @@ def test_handlers_see_their_key_even_while_streaming(door):
     assert one != other
 
 
-def test_with_the_store_down_nothing_runs(door, tmp_path):
+def test_with_a_store_that_cannot_be_opened_nothing_runs(door, tmp_path):
     (tmp_path / "file").touch()
     door.configure(once=Onceward(f"sqlite:///{tmp_path}/file/keys.db"))
     reply = door.post()

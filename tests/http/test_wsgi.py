@@ -1,10 +1,11 @@
 """What is particular to WSGI."""
 
+import gc
 import subprocess
 import sys
 
 import pytest
-from werkzeug.test import Client
+from werkzeug.test import Client, create_environ
 
 from onceward.wsgi import IdempotencyMiddleware
 
@@ -53,6 +54,13 @@ def test_a_worker_told_to_exit_leaves_the_key_unknown(once):
     app = IdempotencyMiddleware(lambda *call: sys.exit(), once=once)
     with pytest.raises(SystemExit):
         post(app)
+    assert post(app).json["code"] == "outcome_unknown"
+
+
+def test_a_reply_dropped_unread_leaves_the_key_unknown(once):
+    app = IdempotencyMiddleware(starts_late, once=once)
+    app(create_environ("/pay", method="POST", headers={"Idempotency-Key": "k"}), lambda *call: len)
+    gc.collect()
     assert post(app).json["code"] == "outcome_unknown"
 
 
