@@ -1,3 +1,160 @@
+"""`onceward jobs`."""
+
+from typing import Annotated
+
 import typer
 
+from onceward.cli import worker
+from onceward.cli.options import AsJson, Limit, Org, StoreUrl, Who, Why, open_store
+from onceward.cli.output import print_fields, print_json, print_line, print_table
+from onceward.errors import InvalidInput, NotFound
+from onceward.instance import DEFAULT_URL, Onceward
+from onceward.jobs import Job
+from onceward.jobs.model import STATUSES
+from onceward.mechanism import DEFAULT_ORG
+
 app = typer.Typer()
+jobs = typer.Typer(help="See, cancel and resend jobs.", no_args_is_help=True)
+app.add_typer(worker.app)
+app.add_typer(jobs, name="jobs")
+
+JobId = Annotated[
+    str, typer.Argument(metavar="ID", help="A request id, or a name: repositories/R/jobs/ID.")
+]
+RepositoryId = Annotated[
+    str | None, typer.Option(envvar="ONCEWARD_REPOSITORY", help="Look only in this repository.")
+]
+Status = Annotated[
+    str | None, typer.Option(envvar="ONCEWARD_STATUS", help=f"One of {', '.join(STATUSES)}.")
+]
+
+
+@jobs.command("list")
+def list_jobs(
+    repository: RepositoryId = None,
+    status: Status = None,
+    limit: Limit = 50,
+    store: StoreUrl = DEFAULT_URL,
+    org: Org = DEFAULT_ORG,
+    as_json: AsJson = False,
+) -> None:
+    """List jobs, newest first."""
+    with open_store(store) as once:
+        found = once.org(org).jobs.list(repository, status, limit)
+    if as_json:
+        return print_json(found)
+    return print_table(
+        ["id", "repository", "type", "status", "created", "reason"],
+        [
+            [
+                j.id,
+                j.repository.id,
+                j.job_type,
+                j.status,
+                j.create_time,
+                j.reason and j.reason.title,
+            ]
+            for j in found
+        ],
+        empty="No jobs.",
+    )
+
+
+@jobs.command()
+def discards(
+    id: Annotated[str | None, typer.Argument(help="Only those with this request id.")] = None,
+    limit: Limit = 50,
+    store: StoreUrl = DEFAULT_URL,
+    org: Org = DEFAULT_ORG,
+    as_json: AsJson = False,
+) -> None:
+    """List the requests that made no job, newest first."""
+    with open_store(store) as once:
+        found = once.org(org).jobs.discards(id, limit)
+    if as_json:
+        return print_json(found)
+    return print_table(
+        ["request id", "repository", "type", "reason", "message", "time"],
+        [
+            [d.request_id, d.repository, d.job_type, d.reason_type, d.message_id, d.create_time]
+            for d in found
+        ],
+        empty="No discarded requests.",
+    )
+
+
+@jobs.command()
+def show(
+    id: JobId,
+    repository: RepositoryId = None,
+    store: StoreUrl = DEFAULT_URL,
+    org: Org = DEFAULT_ORG,
+    as_json: AsJson = False,
+) -> None:
+    """Show one job."""
+    with open_store(store) as once:
+        job = _find(once.org(org), id, repository)
+    if as_json:
+        return print_json(job)
+    return print_fields(
+        {
+            "name": job.name,
+            "type": job.job_type,
+            "status": job.status,
+            "reason": job.reason and job.reason.message,
+            "priority": job.priority,
+            "created": job.create_time,
+            "expires": None if job.start_time or job.ended else job.expire_time,
+            "started": job.start_time,
+            "ended": job.end_time,
+            "payload": job.payload,
+        }
+    )
+
+
+@jobs.command()
+def cancel(
+    id: JobId,
+    why: Why,
+    who: Who = None,
+    repository: RepositoryId = None,
+    store: StoreUrl = DEFAULT_URL,
+    org: Org = DEFAULT_ORG,
+    as_json: AsJson = False,
+) -> None:
+    """Cancel a job that has not started."""
+    with open_store(store) as once:
+        job = _find(once.org(org), id, repository)
+        job = once.org(org).jobs.repository(job.repository.id).cancel(job.id, why=why, who=who)
+    return print_json(job) if as_json else print_line(f"Canceled {job.name}.")
+
+
+@jobs.command()
+def resend(
+    id: JobId,
+    why: Why,
+    who: Who = None,
+    repository: RepositoryId = None,
+    store: StoreUrl = DEFAULT_URL,
+    org: Org = DEFAULT_ORG,
+    as_json: AsJson = False,
+) -> None:
+    """Send a job's final response again. Nothing runs."""
+    with open_store(store) as once:
+        job = _find(once.org(org), id, repository)
+        job = once.org(org).jobs.repository(job.repository.id).resend(job.id, why=why, who=who)
+    return print_json(job) if as_json else print_line(f"Queued the response of {job.name} again.")
+
+
+def _find(once: Onceward, id: str, repository: str | None) -> Job:
+    match id.split("/"):
+        case ["repositories", repository, "jobs", id]:
+            pass
+    found = [job for job in once.jobs.find(id) if repository in (None, job.repository.id)]
+    if not found:
+        place = f"The repository {repository!r}" if repository else f"The org {once.org_name}"
+        raise NotFound(f"{place} has no job {id!r:.300}. `onceward jobs discards` lists refusals.")
+    if len(found) > 1:
+        owners = ", ".join(job.repository.id for job in found)
+        raise InvalidInput(f"The id {id} is used in {owners}. Choose one with --repository.")
+    return found[0]

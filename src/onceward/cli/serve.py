@@ -6,11 +6,15 @@ from typing import Annotated
 import msgspec
 import typer
 
+from onceward.cli import job_options
 from onceward.cli.listening import address, listen
 from onceward.cli.options import Host, Port, StoreUrl, Workers, open_store
 from onceward.errors import ConfigurationError
 from onceward.instance import DEFAULT_URL, Onceward
-from onceward.server.settings import Settings
+from onceward.mechanism import DEFAULT_ORG, check_org
+from onceward.pubsub.names import REQUESTS, RESPONSES
+from onceward.pubsub.push import GOOGLE_CERTS_URL
+from onceward.server.settings import JobSettings, Settings
 from onceward.store.contract import Transaction
 from onceward.waiting import run_blocking
 
@@ -53,8 +57,31 @@ def serve(
             help="The field of a Segment call that names the customer, such as userId.",
         ),
     ] = "context.groupId",
+    jobs: Annotated[
+        list[str] | None,
+        typer.Option(
+            envvar="ONCEWARD_JOBS",
+            metavar="MODULE:ATTR",
+            help="Run this repository's jobs inside the server. May be repeated.",
+            rich_help_panel=job_options.JOBS,
+        ),
+    ] = None,
+    concurrency: job_options.Concurrency = 10,
+    lease_seconds: job_options.LeaseSeconds = 30,
+    drain_seconds: job_options.DrainSeconds = 30,
+    lookahead: job_options.Lookahead = True,
+    pubsub_project: job_options.Project = None,
+    request_topic: job_options.RequestTopic = REQUESTS,
+    request_subscription: job_options.RequestSubscription = REQUESTS,
+    response_topic: job_options.ResponseTopic = RESPONSES,
+    pull_batch: job_options.PullBatch = 500,
+    push_audience: job_options.PushAudience = None,
+    push_service_account: job_options.PushServiceAccount = None,
+    push_org: job_options.PushOrg = DEFAULT_ORG,
+    push_certs_url: job_options.PushCertsUrl = GOOGLE_CERTS_URL,
 ) -> None:
     """Serve the HTTP API and the console."""
+    from onceward.server.job_runner import check_jobs
     from onceward.server.worker import SETTINGS_VARIABLE
 
     settings = Settings(
@@ -63,12 +90,29 @@ def serve(
         key_retention_hours=key_retention_hours,
         event_retention_days=event_retention_days,
         segment_customer_field=segment_customer_field,
+        jobs=JobSettings(
+            repositories=tuple(jobs or ()),
+            concurrency=concurrency,
+            lease_seconds=lease_seconds,
+            drain_seconds=drain_seconds,
+            lookahead=lookahead,
+            pubsub=job_options.names(
+                pubsub_project, request_topic, request_subscription, response_topic
+            ),
+            pull_batch=pull_batch,
+        ),
+        push_sender=job_options.push_sender(push_audience, push_service_account, push_certs_url),
+        push_org=check_org(push_org),
     )
+    if pubsub_project and not jobs:
+        raise ConfigurationError("--pubsub-project needs --jobs, to name the repository to serve.")
     with open_store(store) as once:
         if once.store.backend.keys_only:
             raise ConfigurationError(
                 "The server needs SQLite or PostgreSQL. Redis holds only keys."
             )
+        if jobs:
+            check_jobs(once, settings)
         if token := _first_token(once, needed=settings.token is None):
             typer.echo(_FIRST_START.format(token=token, address=address(host, port)))
     typer.echo(f"Serving on {address(host, port)}")

@@ -12,7 +12,7 @@ from msgspec import Raw
 
 from onceward.errors import ConfigurationError, InvalidInput
 from onceward.jobs.lifecycle import Ending
-from onceward.jobs.model import Reject, lossless_number
+from onceward.jobs.model import Reject, payload_reader
 from onceward.jobs.request import MAX_PAYLOAD_BYTES, clip, dump_payload
 from onceward.jsontext import encode
 from onceward.store.tables.jobs import JobRecord, TypeRecord
@@ -35,13 +35,6 @@ def current_job() -> CurrentJob:
     if (job := _running.get(None)) is None:
         raise ConfigurationError("current_job() can only be called within a job's handler.")
     return CurrentJob(job.id, job.job_type, job.attempts)
-
-
-def payload_reader(shape: Any) -> Callable[[bytes], Any]:
-    """Reads JSON as a dataclass, struct, TypedDict or pydantic model, or raises `ValueError`."""
-    if hasattr(shape, "model_validate_json"):
-        return shape.model_validate_json  # type: ignore[no-any-return]
-    return msgspec.json.Decoder(shape, float_hook=lossless_number).decode
 
 
 class Handler:

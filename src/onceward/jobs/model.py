@@ -1,14 +1,17 @@
 """What users of jobs send and get back."""
 
+from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from onceward.errors import Conflict, InvalidInput
 from onceward.times import Duration
+
+T = TypeVar("T")
 
 #: The statuses in which a job can be found. It passes through the others within one commit.
 STATUSES = ("enqueued", "processing", "completed", "rejected", "failed", "canceled")
@@ -63,7 +66,7 @@ class Message(Struct):
     publish_time: str = ""
 
 
-class Receipt(Struct, gc=False):
+class Receipt(Struct, gc=False, rename="camel"):
     """What became of a request."""
 
     id: str | None
@@ -132,8 +135,14 @@ class Response(Struct, gc=False):
 
     attributes: dict[str, str]
     data: bytes
+    request_id: str | None
     #: Set if this is a discard.
-    discard_reason: str | None = None
+    discard_reason: str | None
+
+    @classmethod
+    def of(cls, prefix: str, attributes: dict[str, str], data: bytes) -> Self:
+        get = attributes.get
+        return cls(attributes, data, get(prefix + REQUEST_ID), get(prefix + DISCARD_REASON))
 
     @property
     def body(self) -> Any:
@@ -142,6 +151,11 @@ class Response(Struct, gc=False):
     @property
     def job(self) -> Job | None:
         return None if self.discard_reason else decode_job(self.data)
+
+    def payload(self, shape: type[T]) -> T:
+        """The job's payload as a type of your own. Raises `ValueError` if it does not fit."""
+        payload: T = payload_reader(shape)(bytes(_decode_payload(self.data).payload))
+        return payload
 
 
 class ResponsePage(Struct):
@@ -166,5 +180,17 @@ def lossless_number(text: str) -> float | Decimal:
     return number if Decimal(repr(number)) == exact else exact
 
 
+def payload_reader(shape: Any) -> Callable[[bytes], Any]:
+    """Reads JSON as a dataclass, struct, TypedDict or pydantic model, or raises `ValueError`."""
+    if hasattr(shape, "model_validate_json"):
+        return shape.model_validate_json  # type: ignore[no-any-return]
+    return msgspec.json.Decoder(shape, float_hook=lossless_number).decode
+
+
+class _WithPayload(Struct):
+    payload: msgspec.Raw
+
+
+_decode_payload = msgspec.json.Decoder(_WithPayload).decode
 decode_value = msgspec.json.Decoder(float_hook=lossless_number).decode
 decode_job = msgspec.json.Decoder(Job, float_hook=lossless_number).decode

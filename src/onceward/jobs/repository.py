@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from onceward import audit
-from onceward.errors import ConfigurationError, InvalidInput, NotFound, TooLarge
+from onceward.errors import ConfigurationError, NotFound, TooLarge
 from onceward.jobs import intake, lifecycle
 from onceward.jobs.bell import Bell
 from onceward.jobs.handler import Handler
@@ -21,21 +21,27 @@ from onceward.jobs.model import (
     ResponsePage,
 )
 from onceward.jobs.reading import LOOK_UP, Found, repository_of, responses_after
-from onceward.jobs.request import Request, check_name, from_message, from_values, is_id
+from onceward.jobs.request import (
+    Request,
+    check_name,
+    each_checked,
+    from_message,
+    from_values,
+    is_id,
+)
 from onceward.jobs.wire import public_job
 from onceward.jobs.worker import Worker, check_concurrency
 from onceward.mechanism import Mechanism, check_limit, position_of, reads
 from onceward.meter import Meter
 from onceward.store.contract import Transaction
 from onceward.store.store import Store
-from onceward.store.tables.jobs import JobRecord, RepositoryRecord, TypeRecord
+from onceward.store.tables.jobs import DEFAULT_PREFIX, JobRecord, RepositoryRecord, TypeRecord
 from onceward.times import Duration, duration_ms
 from onceward.waiting import operation
 
 R = TypeVar("R")
 F = TypeVar("F", bound=Callable[[Any], Any])
 
-MAX_BATCH = 10_000
 MAX_BATCH_BYTES = 64_000_000
 #: The bell's topic for any new response. Its other topics are job ids.
 _RESPONSES = None
@@ -124,18 +130,7 @@ class Repository(Mechanism):
     @operation
     async def submit_many(self, requests: Iterable[JobRequest | tuple[Any, ...]]) -> list[Receipt]:
         """Ask for many jobs in one commit. A taken id shows in its receipt, as a `conflict`."""
-        checked: list[Request] = []
-        for place, asked in enumerate(requests):
-            if place == MAX_BATCH:
-                raise TooLarge(f"A batch may hold {MAX_BATCH:,} requests. Split it.")
-            if isinstance(asked, tuple | list) and 3 <= len(asked) <= 5:
-                asked = JobRequest(*asked)
-            try:
-                if not isinstance(asked, JobRequest):
-                    raise InvalidInput("Pass a JobRequest, or a tuple (job_type, id, payload).")
-                checked.append(from_values(asked))
-            except InvalidInput as error:
-                raise type(error)(f"Request {place}: {error}") from None
+        checked = each_checked(requests, from_values)
         if sum(len(request.payload) for request in checked) > MAX_BATCH_BYTES:
             raise TooLarge(f"A batch's payloads may total {MAX_BATCH_BYTES:,} bytes. Split it.")
         return await self._admit(checked)
@@ -266,7 +261,7 @@ class Repository(Mechanism):
         try:
             self._stored_prefix = (await self.record.aio()).prefix
         except NotFound:
-            return RepositoryRecord(self.id, self.org).prefix
+            return DEFAULT_PREFIX
         return self._stored_prefix
 
     def _count(self, outcomes: list[str]) -> None:

@@ -1,7 +1,8 @@
 """Requests, read and checked as far as they can be without the store."""
 
 import re
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 from msgspec import Raw, Struct
 
@@ -19,6 +20,9 @@ from onceward.jobs.model import (
 )
 from onceward.times import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS, duration_ms
 
+T = TypeVar("T")
+
+MAX_BATCH = 10_000
 #: Leaves room for the rest of a response within Pub/Sub's 10 MB.
 MAX_PAYLOAD_BYTES = 9_000_000
 ID_RULE = "A request id is 1 to 256 letters, digits or - . _"
@@ -126,6 +130,35 @@ def from_message(job_type: str, message: Message, prefix: str) -> Request:
         request.fault = clip(str(error))
         request.fingerprint = request.fingerprint or digest(job_type, "unreadable", message.data)
     return request
+
+
+def to_message(asked: JobRequest, prefix: str) -> Message:
+    request = from_values(asked)
+    attributes = {prefix + REQUEST_ID: asked.id}
+    if request.expire_after_ms:
+        days, rest_ms = divmod(request.expire_after_ms, DAY_MS)
+        seconds = f"T{rest_ms / 1000:.8g}S" if rest_ms else ""
+        attributes[prefix + EXPIRE_AFTER] = f"P{days}D{seconds}"
+    return Message(jsontext.encode(_Data(request.payload, request.priority)), attributes)
+
+
+def each_checked(
+    requests: Iterable[JobRequest | tuple[Any, ...]], check: Callable[[JobRequest], T]
+) -> list[T]:
+    """Check a whole batch. An error names the place of the request that caused it."""
+    checked = []
+    for place, asked in enumerate(requests):
+        if place == MAX_BATCH:
+            raise TooLarge(f"A batch may hold {MAX_BATCH:,} requests. Split it.")
+        if isinstance(asked, tuple | list) and 3 <= len(asked) <= 5:
+            asked = JobRequest(*asked)
+        try:
+            if not isinstance(asked, JobRequest):
+                raise InvalidInput("Pass a JobRequest, or a tuple (job_type, id, payload).")
+            checked.append(check(asked))
+        except InvalidInput as error:
+            raise type(error)(f"Request {place}: {error}") from None
+    return checked
 
 
 def clip(text: str) -> str:

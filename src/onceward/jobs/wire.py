@@ -3,7 +3,7 @@
 import time
 from functools import lru_cache
 
-from onceward.jobs.model import DISCARD_REASON, REQUEST_ID, Job, Reason, Response, decode_job
+from onceward.jobs.model import REQUEST_ID, Job, Reason, Response, decode_job
 from onceward.jsontext import encode
 from onceward.store.tables.jobs import NULL, JobRecord, RepositoryRecord, ResponseRecord
 
@@ -63,10 +63,9 @@ def public_job(repository: RepositoryRecord, job: JobRecord) -> Job:
 
 def public_response(prefix: str, response: ResponseRecord, body: bytes) -> Response:
     attributes = {} if response.request_id is None else {prefix + REQUEST_ID: response.request_id}
-    if not response.attributes:
-        return Response(attributes, body)
-    attributes |= {prefix + name: value for name, value in response.attributes.items()}
-    return Response(attributes, body, response.attributes.get(DISCARD_REASON))
+    if response.attributes:
+        attributes |= {prefix + name: value for name, value in response.attributes.items()}
+    return Response.of(prefix, attributes, body)
 
 
 @lru_cache(maxsize=1024)  # Jobs that share a commit share their times.

@@ -79,8 +79,15 @@ class Worker:
 
     def stop(self, timeout: float = 30) -> bool:
         """Take no more jobs, and wait for those that have started. Says whether all ended."""
+        self.drain(timeout)
+        return self.join()
+
+    def drain(self, timeout: float) -> None:
+        """Begin to stop, without waiting."""
         self._stop_by = time.monotonic() + timeout
         self._alarm.set()
+
+    def join(self) -> bool:
         if self._thread.is_alive():
             self._thread.join()
         return self._is_idle()
@@ -171,7 +178,8 @@ class Worker:
                 self._crews[name].deliver(jobs, start_by)
 
     def _is_idle(self) -> bool:
-        return not (self._endings or any(crew.held for crew in self._crews.values()))
+        holding = any(crew.held for crew in self._crews.values())
+        return not (holding or self._endings or self._unanswered)
 
     def _get_loop(self) -> AbstractEventLoop:
         with self._loop_lock:

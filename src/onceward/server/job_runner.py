@@ -1,12 +1,69 @@
-"""Runs the repositories of `serve --jobs` inside the server."""
+"""Runs repositories: inside the server for `serve --jobs`, and by themselves for `worker`."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 from onceward.instance import Onceward
-from onceward.server.settings import Settings
+from onceward.jobs import Repository, Worker
+from onceward.jobs.loading import check_same_store, load_repository
+from onceward.pubsub import Bridge
+from onceward.server.settings import JobSettings, Settings
+
+
+@contextmanager
+def running(repositories: Sequence[Repository], settings: JobSettings) -> Iterator[None]:
+    workers = [_worker(repository, settings) for repository in repositories]
+    with ExitStack() as bridges:
+        if names := settings.pubsub:
+            for repository in repositories:
+                bridges.enter_context(Bridge(repository, names, pull_batch=settings.pull_batch))
+        try:
+            for worker in workers:
+                worker.start()
+            yield
+        finally:  # The workers stop first, so that their last responses are published.
+            for worker in workers:
+                worker.drain(settings.drain_seconds)
+            for worker in workers:
+                worker.join()
 
 
 @asynccontextmanager
 async def running_jobs(once: Onceward, settings: Settings) -> AsyncIterator[None]:
-    yield
+    stack = ExitStack()
+    if settings.jobs.repositories:
+        jobs = running(_repositories(once, settings), settings.jobs)
+        await asyncio.to_thread(stack.enter_context, jobs)
+    try:
+        yield
+    finally:
+        await asyncio.to_thread(stack.close)
+
+
+def check_jobs(once: Onceward, settings: Settings) -> None:
+    """Raise now what would stop each of the server's processes as it starts."""
+    for repository in _repositories(once, settings):
+        _worker(repository, settings.jobs)
+        repository.declare()
+        if names := settings.jobs.pubsub:
+            Bridge(repository, names, pull_batch=settings.jobs.pull_batch).check()
+
+
+def _worker(repository: Repository, settings: JobSettings) -> Worker:
+    return repository.worker(
+        concurrency=settings.concurrency, lease=settings.lease_seconds, lookahead=settings.lookahead
+    )
+
+
+def _repositories(once: Onceward, settings: Settings) -> list[Repository]:
+    """The handlers move to the server's own objects, so that a request wakes their worker."""
+    repositories = []
+    for target in settings.jobs.repositories:
+        loaded = load_repository(target, settings.url)
+        check_same_store(loaded, once.store.backend.location)
+        own = once.org(loaded.org).jobs.repository(loaded.id)
+        own.handlers |= loaded.handlers
+        own.configure(loaded.declaration.prefix, loaded.declaration.max_queued)
+        repositories.append(own)
+    return repositories

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 import msgspec
 from msgspec import Raw, Struct
 
+DEFAULT_PREFIX = "modigie"
 NULL = Raw(b"null")
 
 
@@ -21,7 +22,7 @@ class TypeRecord(Struct, frozen=True):
 class RepositoryRecord(Struct):
     id: str
     org: str
-    prefix: str = "modigie"
+    prefix: str = DEFAULT_PREFIX
     max_queued: int = 5_000_000
     types: dict[str, TypeRecord] = {}
     #: The number of the newest job, and the position of the newest response.

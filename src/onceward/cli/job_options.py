@@ -1,0 +1,95 @@
+"""Options that `serve`, `worker` and `pubsub setup` share."""
+
+from typing import Annotated, Any
+
+import typer
+
+from onceward.errors import ConfigurationError
+from onceward.pubsub.names import Names
+from onceward.pubsub.push import PushSender, PushVerifier
+
+JOBS = "Jobs"
+_PUBSUB = "Pub/Sub"
+
+
+def _option(panel: str, name: str, help: str, *flags: str, **settings: Any) -> Any:
+    return typer.Option(
+        *flags, envvar=f"ONCEWARD_{name}", help=help, rich_help_panel=panel, **settings
+    )
+
+
+Target = Annotated[
+    str,
+    typer.Argument(envvar="ONCEWARD_JOBS", metavar="MODULE:ATTR", help="Where the repository is."),
+]
+ModuleStore = Annotated[
+    str | None,
+    typer.Option(
+        "--store", envvar="ONCEWARD_URL", metavar="URL", help="The store that Onceward() opens."
+    ),
+]
+Concurrency = Annotated[
+    int, _option(JOBS, "CONCURRENCY", "How many jobs of each type a process runs at once.", min=1)
+]
+LeaseSeconds = Annotated[
+    float, _option(JOBS, "LEASE_SECONDS", "How long a silent worker keeps its jobs.", min=0.1)
+]
+DrainSeconds = Annotated[
+    float, _option(JOBS, "DRAIN_SECONDS", "How long a stop waits for running jobs.", min=0)
+]
+Lookahead = Annotated[
+    bool, _option(JOBS, "LOOKAHEAD", "Take up to 5 ms of very short jobs ahead of their start.")
+]
+Project = Annotated[
+    str | None,
+    _option(
+        _PUBSUB,
+        "PUBSUB_PROJECT",
+        "The Google Cloud project. Without it, Pub/Sub is not used.",
+        *("--pubsub-project", "--project"),
+    ),
+]
+RequestTopic = Annotated[str, _option(_PUBSUB, "REQUEST_TOPIC", "Each job type's topic.")]
+RequestSubscription = Annotated[
+    str, _option(_PUBSUB, "REQUEST_SUBSCRIPTION", "Each job type's subscription.")
+]
+ResponseTopic = Annotated[str, _option(_PUBSUB, "RESPONSE_TOPIC", "Where responses go.")]
+ResponseSubscription = Annotated[
+    str, _option(_PUBSUB, "RESPONSE_SUBSCRIPTION", "Where the application reads responses.")
+]
+PullBatch = Annotated[
+    int,
+    _option(
+        _PUBSUB,
+        "PULL_BATCH",
+        "The most messages in one pull. 0 if they are pushed.",
+        min=0,
+        max=1000,
+    ),
+]
+PushAudience = Annotated[
+    str | None, _option(_PUBSUB, "PUSH_AUDIENCE", "The audience of the push subscription's tokens.")
+]
+PushServiceAccount = Annotated[
+    str | None, _option(_PUBSUB, "PUSH_SERVICE_ACCOUNT", "The email of the account that pushes.")
+]
+PushOrg = Annotated[str, _option(_PUBSUB, "PUSH_ORG", "The org that this account acts for.")]
+PushCertsUrl = Annotated[
+    str, _option(_PUBSUB, "PUSH_CERTS_URL", "Where the certificates for push tokens are.")
+]
+
+
+def names(project: str | None, *patterns: str) -> Names | None:
+    return Names(project, *patterns) if project else None
+
+
+def push_sender(audience: str | None, account: str | None, certs_url: str) -> PushSender | None:
+    if not (audience or account):
+        return None
+    if not (audience and account):
+        raise ConfigurationError(
+            "Give both --push-audience and --push-service-account. One alone lets others in."
+        )
+    sender = PushSender(audience, account, certs_url)
+    PushVerifier(sender)  # Raises now if Google's package is missing.
+    return sender

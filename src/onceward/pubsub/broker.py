@@ -1,0 +1,144 @@
+"""The few calls that we make to Pub/Sub, each on a whole batch and bounded in time."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from onceward.errors import ConfigurationError, OncewardError
+from onceward.jobs.model import Message, Response
+from onceward.jobs.wire import timestamp
+
+#: Pub/Sub's limit on one pull or publish.
+MAX_MESSAGES = 1000
+#: A publish may have 10 MB, framing included.
+_PUBLISH_BYTES = 9_500_000
+_CALL_SECONDS = 30
+#: How soon a message returns if its worker dies between pulling and storing it.
+_ACK_DEADLINE_SECONDS = 30
+
+
+class PubSubError(OncewardError):
+    """Pub/Sub refused a call or did not answer. Sending a request again is always safe."""
+
+    code = "pubsub_error"
+
+
+def missing_extra() -> ConfigurationError:
+    return ConfigurationError("Pub/Sub needs Google's client: pip install 'onceward[pubsub]'.")
+
+
+class Broker:
+    def __init__(self) -> None:
+        try:
+            import google.pubsub_v1
+            from google.api_core import exceptions
+            from google.auth.exceptions import GoogleAuthError
+            from google.cloud import pubsub_v1  # type: ignore[import-untyped]
+        except ImportError:
+            raise missing_extra() from None
+        self._api: Any = google.pubsub_v1
+        self._errors = exceptions
+        try:
+            self._publisher = pubsub_v1.PublisherClient()
+            self._subscriber = pubsub_v1.SubscriberClient()
+        except GoogleAuthError as error:
+            raise ConfigurationError(f"Cannot sign in to Pub/Sub: {error}") from None
+
+    def create(self, topic: str, subscription: str) -> None:
+        """Make whichever of the two is missing."""
+        with self._calling(topic), suppress(self._errors.AlreadyExists):
+            self._publisher.create_topic(name=topic, retry=None, timeout=_CALL_SECONDS)
+        settings = {
+            "name": subscription,
+            "topic": topic,
+            "ack_deadline_seconds": _ACK_DEADLINE_SECONDS,
+            "expiration_policy": {},  # Or it would be deleted after 31 idle days.
+        }
+        with self._calling(subscription), suppress(self._errors.AlreadyExists):
+            self._subscriber.create_subscription(settings, retry=None, timeout=_CALL_SECONDS)
+
+    def check(self, topic: str, subscriptions: Iterable[str]) -> None:
+        """Raise if one is known to be missing. A role may allow using them but not looking."""
+        lookups = [(self._publisher.get_topic, {"topic": topic})]
+        lookups += [(self._subscriber.get_subscription, {"subscription": s}) for s in subscriptions]
+        for look_up, request in lookups:
+            with suppress(PubSubError), self._calling(*request.values()):
+                look_up(request, retry=None, timeout=5)
+
+    def pull(self, subscription: str, limit: int, seconds: float = 60) -> dict[str, Message]:
+        """Messages by their ack ids. It may give none before the time is up."""
+        with self._calling(subscription), suppress(self._errors.DeadlineExceeded):
+            reply = self._subscriber.pull(
+                subscription=subscription, max_messages=limit, retry=None, timeout=seconds
+            )
+            # The plain protobuf, since its wrapper is slow at each field.
+            received = self._api.PullResponse.pb(reply).received_messages
+            return {each.ack_id: _message_of(each.message) for each in received}
+        return {}
+
+    def acknowledge(self, subscription: str, ack_ids: Sequence[str]) -> None:
+        if ack_ids:
+            with self._calling(subscription):
+                self._subscriber.acknowledge(
+                    subscription=subscription, ack_ids=ack_ids, retry=None, timeout=_CALL_SECONDS
+                )
+
+    def give_back(self, subscription: str, ack_ids: Sequence[str]) -> None:
+        """If this fails, the messages still return at their deadline."""
+        request = {"subscription": subscription, "ack_ids": ack_ids, "ack_deadline_seconds": 0}
+        if ack_ids:
+            with suppress(OncewardError), self._calling(subscription):
+                self._subscriber.modify_ack_deadline(request, retry=None, timeout=_CALL_SECONDS)
+
+    def publish(self, topic: str, messages: Iterable[Message | Response]) -> None:
+        """Returns once Pub/Sub has all of them."""
+        for batch in _batches(messages):
+            request = self._api.PublishRequest.pb()(topic=topic)
+            for message in batch:
+                request.messages.add(data=message.data, attributes=message.attributes)
+            with self._calling(topic):
+                # The generated client's method, which the usual one hides behind a future each.
+                self._api.PublisherClient.publish(
+                    self._publisher,
+                    self._api.PublishRequest.wrap(request),
+                    retry=None,
+                    timeout=_CALL_SECONDS,
+                )
+
+    def stop_pulling(self) -> None:
+        """Ends the pulls that are waiting."""
+        self._subscriber.close()
+
+    def close(self) -> None:
+        self._subscriber.close()
+        self._publisher.transport.close()
+
+    @contextmanager
+    def _calling(self, path: str) -> Iterator[None]:
+        try:
+            yield
+        except self._errors.NotFound:
+            raise ConfigurationError(
+                f"Pub/Sub has no {path}. Create it with `onceward pubsub setup`."
+            ) from None
+        except self._errors.GoogleAPIError as error:
+            raise PubSubError(f"Pub/Sub failed on {path}: {error}") from error
+
+
+def _message_of(message: Any) -> Message:
+    published = timestamp(message.publish_time.ToMicroseconds())
+    return Message(message.data, dict(message.attributes), message.message_id, published)
+
+
+def _batches(messages: Iterable[Message | Response]) -> Iterator[list[Message | Response]]:
+    batch: list[Message | Response] = []
+    total = 0
+    for message in messages:
+        size = len(message.data) + len(repr(message.attributes).encode())
+        if batch and (len(batch) == MAX_MESSAGES or total + size > _PUBLISH_BYTES):
+            yield batch
+            batch, total = [], 0
+        batch.append(message)
+        total += size
+    if batch:
+        yield batch
