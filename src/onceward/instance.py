@@ -75,7 +75,7 @@ class Onceward:
         self.org_name = org
         self.engine = KeyEngine(*shared, self._keeper)
         self.idempotent = Idempotent(self.engine)
-        self.atomic = Atomic(self.engine, self.store.backend)
+        self.atomic = Atomic(self.engine, self.store.backend, self._housekeeper.start)
         self.jobs = Jobs(*shared)
         self.events = EventLog(*shared)
         self.customers = Customers(*shared)

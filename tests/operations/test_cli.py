@@ -110,3 +110,14 @@ def test_only_their_owner_can_read_the_sqlite_files(once, tmp_path):
     modes = {file.name: file.stat().st_mode & 0o777 for file in tmp_path.iterdir()}
     names = "onceward.db", "onceward.db-wal", "onceward.db-shm", "copy.db"
     assert modes == dict.fromkeys(names, 0o600)
+
+
+def test_keys_status_and_changes_work_on_redis(redis_url):
+    with Onceward(redis_url) as once:
+        unknown(once, "k")
+    assert cli_json(redis_url, "status")["attention"]["unknown_keys"] == 1
+    cli(redis_url, "keys", "resolve", "k", "--result", "7", "--why", "checked")
+    shown = cli_json(redis_url, "keys", "show", "k")
+    assert (shown["keys"][0]["outcome"]["body"], shown["changes"][0]["why"]) == ("7", "checked")
+    assert "Redis" in cli(redis_url, "tokens", "create", fails=True)
+    assert "Only an SQLite store" in cli(redis_url, "backup", "copy.db", fails=True)

@@ -7,7 +7,10 @@ import pytest
 from starlette.applications import Starlette
 from starlette.testclient import TestClient
 
+from onceward import Onceward
 from onceward.console.rendering import url as at
+from onceward.events.dead_letters import DeadLetter, keep_letters
+from onceward.keys.outcome import Outcome
 from onceward.server.operator_routes import operator_routes
 from onceward.server.settings import Settings
 from onceward.waiting import run_blocking
@@ -134,3 +137,27 @@ def test_the_chart_adds_up_outcomes(once):
     assert legend() == legend(period="hour") == legend(period="month") == ["1,000", "21", "4", "3"]
     assert legend(mechanism="jobs") == ["0", "0", "4", "0"]
     assert client.get(at(period="year")).status_code == 400
+
+
+@pytest.mark.parametrize(
+    "body",
+    [None, b"", b"<h1>\xff\x1b", b"[" * 10_000, b"x" * 1_000_000],
+    ids=lambda body: f"{body!r:.12}",
+)
+def test_any_stored_body_can_be_shown(sqlite_url, body):
+    with Onceward(sqlite_url) as once:
+        finished(once, "k", Outcome(200, [], body))
+        page = visitor(once).get(at("/search", q="k"))
+    assert page.status_code == 200
+    assert page.text.count("<h1>") == 1
+    assert len(page.text) < 30_000
+
+
+def test_dead_letters_are_listed_and_found(once):
+    letter = DeadLetter("m-1", "segment", HOSTILE, '{"event": "<script>"}')
+    run_blocking(once.store.write(lambda tx: keep_letters(tx, [("default", letter)])))
+    client = visitor(once)
+    for page in (client.get(at("/usage")), client.get(at("/search", q="m-1"))):
+        assert "&lt;script&gt;alert(1)" in page.text
+        assert "<script>" not in page.text
+    assert once.status().attention.dead_letters == 1

@@ -117,7 +117,7 @@ def resolve(
     ],
     why: Why,
     status: Annotated[
-        int, typer.Option(envvar="ONCEWARD_STATUS", help="The HTTP status that retries get.")
+        int, typer.Option(envvar="ONCEWARD_REPLY_STATUS", help="The HTTP status that retries get.")
     ] = 200,
     retention_days: Annotated[
         float,
