@@ -71,7 +71,7 @@ def test_one_search_tells_every_story_and_only_to_its_org(once):
         *("Idempotency key", "Usage event", "Job", "Discarded job requests"),
         *("Customer", "Resource"),
     ]
-    assert re.findall(r"<b>(\d+)</b> <small>", ours.get(at()).text) == ["0", "1", "1", "1", "0"]
+    assert re.findall(r"<b>(\d+)</b> <span>", ours.get(at()).text) == ["0", "1", "1", "1", "0"]
     for path in PAGES:
         page = ours.get(at(path, q=text))
         assert page.status_code == 200
