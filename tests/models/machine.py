@@ -38,22 +38,18 @@ class StoreMachine(RuleBasedStateMachine):
 
     @rule(data=st.data())
     def jump(self, data):
-        jump = data.draw(st.sampled_from(self.jumps))
-        self.clock.advance(timedelta(milliseconds=jump))
-        self.now += jump
-        self.after_jump()
+        self.advance(data.draw(st.sampled_from(self.jumps)))
 
-    def after_jump(self):
-        """For a model in which time alone changes something."""
+    def advance(self, jump_ms):
+        self.clock.advance(timedelta(milliseconds=jump_ms))
+        self.now += jump_ms
 
-    @rule()
-    def sweep(self):
-        """It must change no answer."""
+    @rule(reconnect=st.booleans())
+    def sweep(self, reconnect):
+        """Neither may change any answer."""
         self.once.sweep()
-
-    @rule()
-    def reconnect(self):
-        self.once.store.backend.close()
+        if reconnect:
+            self.once.store.backend.close()
 
 
 def check(machine, once, runs=25):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 from hypothesis import strategies as st
-from hypothesis.stateful import invariant, precondition, rule
+from hypothesis.stateful import initialize, invariant, rule
 
 from onceward.jobs.lifecycle import Ending, Exchange
 from onceward.jobs.model import JobStateError, Message
@@ -92,7 +92,13 @@ class JobsMachine(StoreMachine):
         if then_take:
             self.take(job_type, 1)
 
-    @precondition(lambda self: self.messages)
+    @initialize(waited=st.sampled_from([0, LEASE_MS - 1, LEASE_MS]))
+    def begin_midway(self, waited):
+        """Random steps alone seldom get as far as a lost worker."""
+        for id, job_type in zip("aA", RETRIES, strict=True):
+            self.publish(id, job_type, next(iter(PAYLOADS)), 50, then_take=True)
+        self.advance(waited)
+
     @rule(place=st.integers(0, 9))
     def redeliver(self, place):
         self.deliver(place % len(self.messages))
@@ -114,7 +120,6 @@ class JobsMachine(StoreMachine):
             assert job.attempts <= 1 + RETRIES[job_type]
             self.taken.append((id, owner))
 
-    @precondition(lambda self: self.taken)
     @rule(
         place=st.integers(1, 3),
         word=st.sampled_from(["completed", "failed", "rejected", "renew", "unanswered"]),
@@ -140,7 +145,6 @@ class JobsMachine(StoreMachine):
             elif job.owner == owner:
                 self.end(id, word)
 
-    @precondition(lambda self: self.jobs)
     @rule(place=st.integers(0, 3))
     def cancel(self, place):
         id, job = list(self.jobs.items())[place % len(self.jobs)]
@@ -152,7 +156,8 @@ class JobsMachine(StoreMachine):
         if job.status == "enqueued":
             self.end(id, "canceled")
 
-    def after_jump(self):
+    def advance(self, jump_ms):
+        super().advance(jump_ms)
         # Settled at once, because the background sweep may do so at any moment.
         self.repository.settle()
         for id, job in self.jobs.items():

@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 from hypothesis import strategies as st
-from hypothesis.stateful import invariant, precondition, rule
+from hypothesis.stateful import initialize, invariant, rule
 
 from onceward.keys.request import key_id
 from onceward.store.contract import Mode
@@ -14,7 +14,7 @@ from tests.models.machine import StoreMachine, check, orgs
 LEASE_MS, RETENTION_MS = 1000, 2000
 #: Neighbours differ in bits that a double would lose.
 _owners = itertools.count(2**62)
-names = st.sampled_from([("a", b"one scope"), ("a", b"another"), ("b", b""), ("c", b"\0")])
+NAMES = [("a", b"one scope"), ("a", b"another"), ("b", b""), ("c", b"\0")]
 #: Counts back from the latest claim.
 recent = st.integers(1, 5)
 
@@ -72,7 +72,7 @@ class KeyTableMachine(StoreMachine):
 
     @rule(
         org=orgs,
-        names=st.lists(names, min_size=1, unique=True),
+        names=st.lists(st.sampled_from(NAMES), min_size=1, unique=True),
         replaces=st.sampled_from([None, "replaces_lapsed", "replaces_done"]),
     )
     def claim(self, org, names, replaces):
@@ -86,12 +86,17 @@ class KeyTableMachine(StoreMachine):
         self.send(claims)
         self.sent += claims
 
-    @precondition(lambda self: self.sent)
+    @initialize(failed=st.booleans(), waited=st.sampled_from([0, LEASE_MS, RETENTION_MS]))
+    def begin_midway(self, failed, waited):
+        """Random steps alone seldom get as far as a lapsed key beside an expired one."""
+        self.claim(0, NAMES[:3], None)
+        self.finish([1, 3], b"first", failed)
+        self.advance(waited)
+
     @rule(places=st.lists(recent, min_size=1))
     def resend_claims(self, places):
         self.send(self.earlier(places))
 
-    @precondition(lambda self: self.sent)
     @rule(places=st.lists(recent, min_size=1), outcome=st.binary(max_size=3), failed=st.booleans())
     def finish(self, places, outcome, failed):
         claims = self.earlier(places)
@@ -102,7 +107,6 @@ class KeyTableMachine(StoreMachine):
         expected = [self.held(claim) is not None for claim in claims]
         assert self.table(lambda keys: keys.finish(completions)) == expected
 
-    @precondition(lambda self: self.sent)
     @rule(places=st.lists(recent, min_size=1), lease_ms=st.sampled_from([0, LEASE_MS]))
     def renew(self, places, lease_ms):
         claims = self.earlier(places)
@@ -111,10 +115,12 @@ class KeyTableMachine(StoreMachine):
                 row.ends_at = self.now + lease_ms
         self.table(lambda keys: keys.renew([Lease(c.id, c.owner, lease_ms) for c in claims]))
 
-    @precondition(lambda self: self.sent)
-    @rule(place=recent, even_if_done=st.booleans())
-    def release(self, place, even_if_done):
-        [claim] = self.earlier([place])
+    @rule(places=st.lists(recent, min_size=1), even_if_done=st.booleans())
+    def release(self, places, even_if_done):
+        for claim in self.earlier(places):
+            self.release_one(claim, even_if_done)
+
+    def release_one(self, claim, even_if_done):
         row = self.held(claim)
         if goes := row is not None and (even_if_done or row.outcome is None):
             del self.rows[claim.id]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 from hypothesis import strategies as st
-from hypothesis.stateful import precondition, rule
+from hypothesis.stateful import initialize, precondition, rule
 
 from onceward import InProgress, KeyReused, OutcomeUnknown
 from onceward.keys.attempt import Attempt
@@ -17,7 +17,8 @@ from tests.models.machine import StoreMachine, check, orgs
 #: No renewal falls due within a test, so an attempt that is left alone has crashed or is paused.
 LEASE_MS, RETENTION_MS = 3_600_000, 7_200_000
 REFUSAL = 400
-names = st.sampled_from([("a:b", "c"), ("a", "b:c"), ("a", "\0😀")])
+NAMES = [("a:b", "c"), ("a", "b:c"), ("a", "\0😀")]
+names = st.sampled_from(NAMES)
 
 
 @dataclass
@@ -73,6 +74,16 @@ class KeysMachine(StoreMachine):
             self.keys[org, name] = Key(attempt, request, self.now + LEASE_MS)
             self.unended.append(((org, name), attempt))
 
+    @initialize(
+        waited=st.sampled_from([0, LEASE_MS - 1, LEASE_MS]), status=st.sampled_from([200, REFUSAL])
+    )
+    def begin_midway(self, waited, status):
+        """Random steps alone seldom get as far as a crash."""
+        for name in NAMES:
+            self.retry(0, name)
+        self.end(1, status)
+        self.advance(waited)
+
     @rule(org=orgs, name=names)
     def retry(self, org, name):
         key = self.keys.get((org, name))
@@ -100,6 +111,11 @@ class KeysMachine(StoreMachine):
             del self.keys[name]
         else:
             key.outcome, key.ends_at = outcome, self.now + RETENTION_MS
+
+    @rule()
+    def retry_all(self):
+        for org, name in list(self.keys):
+            self.retry(org, name)
 
     def teardown(self):
         for _, attempt in self.unended:
