@@ -20,6 +20,8 @@ NOT_STORED = Outcome(200, [], None)
 _MAX_MESSAGE_LENGTH = 1000
 #: Says which member of a union the result was, where JSON alone cannot.
 _MEMBER = b"onceward-type"
+_PYDANTIC_JSON = {"mode": "json", "by_alias": False, "round_trip": True}
+_PYDANTIC_MASK = b'"**********"'
 
 
 def failure(error: Exception) -> Outcome:
@@ -53,7 +55,10 @@ class Results:
         except Exception as error:
             log.warning("A result of %r cannot be kept for retries: %s", self._name, error)
             return NOT_STORED
-        headers: Headers = [(_MEMBER, _type_name(type(result)))] if len(self._decoders) > 1 else []
+        headers: Headers = []
+        if len(self._decoders) > 1:
+            names = map(_type_name, type(result).__mro__)
+            headers = [(_MEMBER, name) for name in names if name in self._decoders][:1]
         outcome = Outcome(200, headers, body)
         if self._unproven:
             self._unproven = False
@@ -115,9 +120,12 @@ def _to_plain(value: Any) -> object:
         return str(value)
     if not hasattr(value, "__pydantic_fields_set__"):
         raise TypeError(f"JSON cannot hold a value of type {type(value).__qualname__}.")
-    plain = value.model_dump(mode="json", by_alias=False, round_trip=True)
-    # A masked secret or an excluded field would come back as a wrong value.
-    if dict(iter(_from_plain(type(value), plain))) != dict(iter(value)):
+    plain = value.model_dump(**_PYDANTIC_JSON)
+    # A masked secret, or a validator that changes its input each time, would replay a wrong value.
+    again = _from_plain(type(value), plain)
+    if again != value and (
+        _PYDANTIC_MASK in jsontext.encode(plain) or again.model_dump(**_PYDANTIC_JSON) != plain
+    ):
         raise ValueError(f"{type(value).__qualname__} does not survive its own JSON form.")
     return plain
 
