@@ -5,18 +5,23 @@ from functools import partial
 from typing import Any
 
 from bench.rows import US, Contender, Sample
-from bench.stage import Stage, Store, start
+from bench.stage import Stage, StoreChoice, start
 
 
 def contender(
-    subject: str, kind: str, name: str = US, group: str = US, is_peer: bool = False, **options: Any
+    subject: str,
+    kind: StoreChoice,
+    name: str = US,
+    group: str = US,
+    is_peer: bool = False,
+    **options: Any,
 ) -> Contender:
     return Contender(name, partial(measure, subject, kind, options, is_peer), group, is_peer)
 
 
 def measure(
     subject: str,
-    kind: str | Store,
+    kind: StoreChoice,
     options: dict[str, Any],
     is_peer: bool,
     stage: Stage,

@@ -4,6 +4,7 @@
 --   tag       if set, each request has an Idempotency-Key with this in it
 --   cycle     if set, the keys repeat after this many
 --   method    GET or POST
+--   cookie    if set, the Cookie header
 --   seed      for the random ids
 --   expect    text that each reply must hold
 
@@ -16,6 +17,7 @@ function init(args)
   load = dofile(args[1])
   math.randomseed(load.seed)
   head = load.method .. " " .. wrk.path .. " HTTP/1.1\r\n"
+  wrk.headers["Cookie"] = load.cookie
   for name, value in pairs(wrk.headers) do head = head .. name .. ": " .. value .. "\r\n" end
 end
 

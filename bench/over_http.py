@@ -14,11 +14,12 @@ import httpx
 from bench import wrk
 from bench.launch import Launch
 from bench.rows import US, Contender, Sample
-from bench.stage import Stage, Store
+from bench.stage import Stage, Store, StoreChoice
 from bench.subjects import ORDER, expect, key
 from bench.wrk import Server
 from onceward import Onceward
 from onceward.waiting import run_blocking
+from tests.support.processes import TOKEN
 
 #: Long enough for pools to fill and statements to be prepared.
 _WARM_SECONDS = 0.2
@@ -37,7 +38,7 @@ def client_of(server: Server) -> httpx.Client:
     )
 
 
-def handler_runs(server: Server, store: Store) -> int:
+def counted_by_the_app(server: Server, store: Store) -> int:
     with client_of(server) as client:
         return int(client.get("/count").raise_for_status().text)
 
@@ -65,7 +66,7 @@ class Keyed:
     body: str = json.dumps(ORDER)
     #: Text that each reply holds.
     reply: str = "charge"
-    effects: Effects = handler_runs
+    effects: Effects = counted_by_the_app
     #: False for a bare application, which runs every request.
     guarded: bool = True
     #: If set, a retry is expected to get this error status. It must still not run.
@@ -156,6 +157,24 @@ class Ingest:
         return tally.sample
 
 
+@dataclass(frozen=True)
+class Page:
+    """One operator, signed in, who loads a page again and again."""
+
+    path: str
+    #: Text that the page has only if it shows what is stored.
+    shows: str
+
+    def __call__(self, server: Server, store: Store, seconds: float) -> Sample:
+        with client_of(server) as client:
+            form = {"Content-Type": "application/x-www-form-urlencoded"}
+            signed_in = client.post("/console/sign-in", data={"token": TOKEN}, headers=form)
+            client.get(self.path).raise_for_status()
+        cookie = signed_in.headers["set-cookie"].partition(";")[0]
+        script = {"method": "GET", "cookie": cookie, "expect": self.shows}
+        return wrk.load(server, self.path, 1, seconds, **script).sample
+
+
 #: Our server's own keyed POST.
 NEW_CUSTOMERS = Keyed(
     path="/v1/customers",
@@ -167,7 +186,7 @@ NEW_CUSTOMERS = Keyed(
 
 def contender(
     launch: Launch,
-    kind: str,
+    kind: StoreChoice,
     work: Work,
     name: str = US,
     group: str = US,
@@ -176,7 +195,7 @@ def contender(
     return Contender(name, partial(measure, launch, kind, work), group, is_peer)
 
 
-def measure(launch: Launch, kind: str | Store, work: Work, stage: Stage) -> Sample:
+def measure(launch: Launch, kind: StoreChoice, work: Work, stage: Stage) -> Sample:
     with stage.store(kind) as store, launch(store) as server:
         return work(server, store, stage.seconds)
 

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -59,10 +59,9 @@ class Stage:
         self.stack.close()
 
     @contextmanager
-    def store(self, kind: str | Store) -> Iterator[Store]:
-        """An empty store of a kind, which goes afterwards. A store that is given is left as is."""
-        if isinstance(kind, Store):
-            yield kind
+    def store(self, kind: "StoreChoice") -> Iterator[Store]:
+        if not isinstance(kind, str):
+            yield kind(self)
             return
         with getattr(self, f"_new_{kind}")() as store:
             if self.slow_disk and store.pid:  # The loader only warns if it cannot preload.
@@ -94,6 +93,10 @@ class Stage:
     def _postgres(self) -> Postgres:
         """With PostgreSQL's defaults, which have fsync and synchronous_commit on."""
         return self.stack.enter_context(Postgres(*self._postgres_settings))
+
+
+#: The kind of an empty store, which goes after use, or a function that gives one that is kept.
+StoreChoice = str | Callable[[Stage], Store]
 
 
 def start(module: str, spec: dict[str, Any], *, is_peer: bool = False) -> Process:

@@ -28,12 +28,12 @@ CUSTOMERS = 100
 _KEYS_A_COMMIT = 2500
 
 
-def event_texts(numbers: range, tag: str = "0000") -> list[str]:
-    """Events of the last day, for a hundred customers. Each id is `key(number, tag)`."""
+def event_texts(numbers: range) -> list[str]:
+    """Events of the last day, for a hundred customers. Each id is `key(number)`."""
     hour_ago = time.time() - 3600
     hours = [time.strftime("%FT%TZ", time.gmtime(hour_ago - 3600 * n)) for n in range(23)]
     return [
-        f'{{"transaction_id":"{key(n, tag)}","customer_id":"customer-{n % CUSTOMERS}",'
+        f'{{"transaction_id":"{key(n)}","customer_id":"customer-{n % CUSTOMERS}",'
         f'"event_type":"api_call","timestamp":"{hours[n % 23]}",'
         f'"properties":{{"region":"eu-west-1","tokens":{n % 1000}}}}}'
         for n in numbers
@@ -81,3 +81,15 @@ def _fill(
 
 events = partial(_fill, add_events, MAX_BATCH)
 keys = partial(_fill, add_keys, _KEYS_A_COMMIT)
+
+
+def everything(url: str, timer: "Timer", count: int) -> None:
+    """That many events and keys, a tenth as many jobs, and customers for half of the events."""
+    events(url, timer, count)
+    keys(url, timer, count)
+    with Onceward(url) as once:
+        for number in range(0, CUSTOMERS, 2):
+            once.customers.create("Acme", ingest_aliases=[f"customer-{number}"])
+        repository = once.jobs.repository("bench")
+        repository.job("no_op")(lambda payload: None)
+        repository.submit_many([("no_op", key(n), ORDER) for n in range(count // 10)])

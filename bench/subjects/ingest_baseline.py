@@ -29,7 +29,7 @@ class Event(BaseModel):
 
 
 class Sqlite:
-    """On a fast disk, writing on the event loop beats handing the work to a thread."""
+    """One connection, used on the event loop or from one thread."""
 
     def __init__(self, in_thread: bool) -> None:
         self._writer = ThreadPoolExecutor(1) if in_thread else None
@@ -76,7 +76,7 @@ class Postgres:
         return await self._pool.fetchval("SELECT count(*) FROM events")
 
 
-def for_a_slow_disk(url: str) -> FastAPI:
+def with_a_writer_thread(url: str) -> FastAPI:
     return application(url, in_thread=True)
 
 

@@ -95,7 +95,7 @@ async def _counter(url: str, query: str) -> Callable[[], Awaitable[int]]:
 
 
 def dbos(url: str, timer: "Timer", threads: int) -> None:
-    """Workflows are called directly from a few threads, which is faster than its queues.
+    """Workflows are called directly from a few threads, which spares it its polled queue.
 
     It has no key for its hosted service, whose address is set to this machine all the same.
     """

@@ -1,9 +1,9 @@
-"""The library's other calls."""
+"""The library's other calls. Those that take `stored` read what `fill.everything` left."""
 
+import sqlite3
 from typing import TYPE_CHECKING
 
-from bench.subjects import expect, key
-from bench.subjects.fill import add_events
+from bench.subjects import ORDER, expect, key
 from onceward import Onceward
 
 if TYPE_CHECKING:
@@ -45,7 +45,6 @@ def create_resources(url: str, timer: "Timer", callers: int) -> None:
 def search(url: str, timer: "Timer", stored: int, ids: int) -> None:
     """The ids are spread over the whole store."""
     once = Onceward(url)
-    add_events(once, range(stored))
 
     def find(number: int) -> None:
         wanted = [key((number * ids + n) * 7919 % stored) for n in range(ids)]
@@ -57,14 +56,63 @@ def search(url: str, timer: "Timer", stored: int, ids: int) -> None:
 def read_feed(url: str, timer: "Timer", stored: int) -> None:
     """All of it, in pages of the default size."""
     once = Onceward(url)
-    add_events(once, range(stored))
-    wanted = [key(n) for n in range(stored)]
+    ids: list[str] = []
 
     def read(number: int) -> None:
-        ids, page = [], once.events.read()
+        ids.clear()
+        page = once.events.read()
         while page.events:
-            ids += [event.transaction_id for event in page.events]
+            ids.extend([event.transaction_id for event in page.events])
             page = once.events.read(page.next)
-        expect("the feed", ids, wanted)
+        expect("events read", len(ids), stored)
 
     timer.threads(read, each=stored)
+    expect("ids not read", {key(n) for n in range(stored)}.difference(ids), set())
+
+
+def totals(url: str, timer: "Timer", stored: int) -> None:
+    """By customer, type and day, with a property summed."""
+    once = Onceward(url)
+    tokens = sum(n % 1000 for n in range(stored))
+
+    def add_up(number: int) -> None:
+        usage = once.events.usage(sum="tokens")
+        expect("matched events", sum(total.count for total in usage.matched), stored // 2)
+        expect("the sum", sum(total.sum for total in usage.matched + usage.unmatched), tokens)
+
+    timer.threads(add_up, each=stored)
+
+
+def atomic(url: str, timer: "Timer", guarded: bool = True, replays: bool = False) -> None:
+    """A transaction that inserts one row, with its key or without."""
+    once = Onceward(url)
+    if url.startswith("sqlite"):
+        connection = sqlite3.connect(url.removeprefix("sqlite:///"), check_same_thread=False)
+        connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL")
+    else:
+        import psycopg
+
+        connection = psycopg.connect(url)
+    connection.execute("CREATE TABLE transfers (amount integer)")
+    connection.commit()
+
+    def insert(number: int) -> None:
+        connection.execute("INSERT INTO transfers VALUES (4200)")
+
+    def insert_once(number: int) -> None:
+        id = key(0 if replays else number)
+        with once.atomic(connection, "transfer", key=id, params=ORDER) as attempt:
+            if not attempt.replayed:
+                insert(number)
+                attempt.result = {"transfer": id}
+        expect("the result", attempt.result, {"transfer": id})
+
+    def transfer(number: int) -> None:
+        (insert_once if guarded else insert)(number)
+        connection.commit()
+
+    timer.threads(transfer)
+    if guarded:
+        transfer(0)
+    rows = connection.execute("SELECT count(*) FROM transfers").fetchall()
+    expect("rows", rows, [(1 if replays else timer.calls,)])

@@ -7,7 +7,7 @@ from functools import partial
 
 from bench import in_process, over_http
 from bench.launch import app, our_server
-from bench.over_http import Ingest, Keyed, handler_runs
+from bench.over_http import Ingest, Keyed, counted_by_the_app
 from bench.rows import Contender, Row, Target
 from bench.suites import FULL_STORES, KEY_STORES
 
@@ -28,7 +28,7 @@ def rows(slow_disk: bool = False) -> Iterator[Row]:
     """Where a slow disk calls for other settings, a peer is given those."""
     for replays in (False, True):
         yield from (_asgi(store, replays) for store in KEY_STORES)
-    yield from (_ingest(store, slow_disk) for store in FULL_STORES)
+    yield from map(_ingest, FULL_STORES)
     yield from map(_many_callers, KEY_STORES)
     yield _one_caller("sqlite", replays=False)
     yield _one_caller("sqlite", replays=True)
@@ -72,14 +72,15 @@ def _asgi(store: str, replays: bool) -> Row:
     return Row(f"asgi/{'replay' if replays else 'new'}/{store}", "requests", contenders, targets)
 
 
-def _ingest(store: str, slow_disk: bool) -> Row:
-    subject = "for_a_slow_disk" if slow_disk else "application"
-    launch = partial(app, f"ingest_baseline:{subject}", is_peer=True)
-    work, name = Ingest(effects=handler_runs), "FastAPI + unique index"
-    contenders = [
-        over_http.contender(our_server, store, Ingest()),
-        over_http.contender(launch, store, work, name, PEER, is_peer=True),
-    ]
+def _ingest(store: str) -> Row:
+    baselines = {"FastAPI + unique index": "application"}
+    if store == "sqlite":  # Which is faster depends on the disk.
+        baselines["the same, writing in a thread"] = "with_a_writer_thread"
+    contenders = [over_http.contender(our_server, store, Ingest())]
+    for name, subject in baselines.items():
+        launch = partial(app, f"ingest_baseline:{subject}", is_peer=True)
+        work = Ingest(effects=counted_by_the_app)
+        contenders.append(over_http.contender(launch, store, work, name, PEER, is_peer=True))
     return Row(f"ingest/{store}", "events", contenders, [Target(PEER, 4)])
 
 

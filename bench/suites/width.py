@@ -1,16 +1,18 @@
 """Everything else that users call, on small and large inputs."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from bench import in_process, over_http
+from bench.filled import Filled
 from bench.launch import app, our_proxy, our_server
-from bench.over_http import NEW_CUSTOMERS, Ingest, Keyed
+from bench.over_http import NEW_CUSTOMERS, Ingest, Keyed, Page
 from bench.rows import Row, Target
-from bench.subjects import large_order
+from bench.subjects import key, large_order
 from bench.suites import FULL_STORES, KEY_STORES
 from bench.suites.peers import BARE, bare
 
@@ -18,8 +20,9 @@ _SMALL, _LARGE = 1000, 100_000
 
 
 def rows() -> Iterator[Row]:
-    for group in (_doors, _server, _functions, _jobs, _records, _commands):
-        yield from (replace(row, name=f"width/{row.name}") for row in group())
+    groups = _doors(), _server(), _functions(), _jobs(), _records(), _commands()
+    for row in chain(*groups, *map(_reading, FULL_STORES)):
+        yield replace(row, name=f"width/{row.name}")
 
 
 def _doors() -> Iterator[Row]:
@@ -59,12 +62,17 @@ def _functions() -> Iterator[Row]:
     decorator = partial(_calls, subject="functions:blocking", library="onceward", replays=False)
     yield from decorator("decorator/64-threads", "calls", stores=KEY_STORES, callers=64)
     yield from decorator("decorator/1mb", "calls", stores=["sqlite"], callers=1, large=True)
+    for store in FULL_STORES:
+        transfers = partial(in_process.contender, "library:atomic", store)
+        contenders = [transfers(), transfers("bare transaction", BARE, guarded=False)]
+        yield Row(f"atomic/new/{store}", "transactions", contenders, [Target(BARE)])
+        yield Row(f"atomic/replay/{store}", "transactions", [transfers(replays=True)])
 
 
 def _jobs() -> Iterator[Row]:
     yield from _calls("jobs/one-at-a-time", "jobs", "jobs:onceward_one_at_a_time")
-    yield from _calls("jobs/single", "jobs", "jobs:onceward")
-    yield from _calls("jobs/batched", "jobs", "jobs:onceward", batch=100)
+    yield from _calls("jobs/single", "jobs", "jobs:onceward", stores=["sqlite"])
+    yield from _calls("jobs/batched", "jobs", "jobs:onceward", stores=["sqlite"], batch=100)
 
 
 def _records() -> Iterator[Row]:
@@ -74,28 +82,52 @@ def _records() -> Iterator[Row]:
     name = "customers/replace/2000-aliases"
     yield from _calls(name, "calls", "library:replace_aliases", aliases=2000)
     yield from _calls("resources/16-threads", "resources", "library:create_resources", callers=16)
-    yield from _calls("search/1", "ids", "library:search", stored=_SMALL, ids=1)
-    yield from _calls("search/1000", "ids", "library:search", stored=_LARGE, ids=1000)
-    yield from _calls("feed", "events", "library:read_feed", stored=_LARGE)
+
+
+def _reading(kind: str) -> Iterator[Row]:
+    small, large = Filled(kind, "everything", _SMALL), Filled(kind, "everything", _LARGE)
+
+    def row(name: str, unit: str, subject: str, store: Filled, **options: Any) -> Row:
+        ours = in_process.contender(subject, store, stored=store.count, **options)
+        return Row(f"{name}/{kind}", unit, [ours])
+
+    yield row("search/1-of-1000", "ids", "library:search", small, ids=1)
+    yield row("search/1000-of-100000", "ids", "library:search", large, ids=1000)
+    yield row("feed/100000", "events", "library:read_feed", large)
+    for store in (small, large):
+        yield row(f"totals/{store.count}", "events", "library:totals", store)
+    for format, store in (("jsonl", small), ("jsonl", large), ("csv", large)):
+        name = f"export/{format}/{store.count}"
+        yield row(name, "events", "commands:export_events", store, format=format)
+    status = {"arguments": ["-m", "onceward", "status"], "prints": "running"}
+    ours = in_process.contender("commands:start_up", large, **status)
+    yield Row(f"start/status/{kind}", "starts", [ours])
+    pages = {
+        "console/overview": Page("/console", "Show as a table"),
+        "console/keys": Page("/console/keys?state=done", "-4000-8000-"),
+        "console/usage": Page("/console/usage", "customer-1"),
+        "console/jobs": Page("/console/jobs", "no_op"),
+        "console/search": Page(f"/console/search?q={key(7)}", "customer-7"),
+        "metrics": Page("/metrics", str(_LARGE)),
+    }
+    for name, page in pages.items():
+        yield Row(f"{name}/{kind}", "pages", [over_http.contender(our_server, large, page)])
 
 
 def _commands() -> Iterator[Row]:
-    python = in_process.contender(
-        "commands:start_up", "sqlite", "python -c pass", BARE, arguments=["-c", "pass"]
-    )
-    commands = {
-        "import": (["-c", "import onceward"], ""),
-        "help": (["-m", "onceward", "--help"], "serve"),
-    }
-    for name, (arguments, prints) in commands.items():
-        ours = in_process.contender(
-            "commands:start_up", "sqlite", arguments=arguments, prints=prints
-        )
-        yield Row(f"start/{name}", "starts", [ours, python])
+    for format, count in (("jsonl", _SMALL), ("jsonl", _LARGE), ("csv", _LARGE)):
+        name = f"import/{format}/{count}"
+        yield from _calls(name, "events", "commands:import_events", format=format, count=count)
+    starting = partial(in_process.contender, "commands:start_up", "sqlite")
+    python = starting("python -c pass", BARE, arguments=["-c", "pass"])
+    ours = starting(arguments=["-c", "import onceward"])
+    yield Row("start/import", "starts", [ours, python])
+    ours = starting(arguments=["-m", "onceward", "--help"], prints="serve")
+    yield Row("start/help", "starts", [ours])
 
 
 def _calls(
-    name: str, unit: str, subject: str, stores: Any = FULL_STORES, **options: Any
+    name: str, unit: str, subject: str, stores: Sequence[str] = FULL_STORES, **options: Any
 ) -> Iterator[Row]:
     for store in stores:
         yield Row(f"{name}/{store}", unit, [in_process.contender(subject, store, **options)])
