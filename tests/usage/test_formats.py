@@ -50,6 +50,8 @@ SAME = {
     "cr": CSV.replace("\n", "\r"),
     "no last break": CSV.rstrip(),
     "headers": CSV.replace("transaction_id,customer_id", "Transaction ID,CUSTOMER_ID"),
+    "capitals": CSV.replace(HEADER, HEADER.upper()),
+    "title case": CSV.replace(HEADER, HEADER.title()),
     "empty rows": CSV.replace("\n", "\n\n,,,,,\n  \n"),
     "title": f'sep=,\n"Usage, January",,\n\n{CSV}',
     "header again": CSV.replace("\n008", f"\n{HEADER}008"),
@@ -69,6 +71,14 @@ SAME = {
 def test_each_way_to_save_a_file_gives_the_same_events(content):
     events, _, refusals = read(content)
     assert (events, refusals) == (EVENTS, {})
+
+
+def test_capitals_that_are_not_the_headers_style_stay():
+    for header, names in [
+        (HEADER.replace("gb", "GB"), ["GB", "note"]),
+        (HEADER.title().replace("Gb", "inputGb"), ["inputGb", "note"]),
+    ]:
+        assert list(read(CSV.replace(HEADER, header))[0][0]["properties"]) == names
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])

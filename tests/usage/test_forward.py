@@ -10,7 +10,7 @@ import pytest
 from onceward import ConfigurationError
 from onceward.transfer.forwarding import Forwarder
 from tests.support.processes import eventually, python
-from tests.usage.events import event, ids
+from tests.usage.events import NOON, event, ids
 
 
 class Ingest(BaseHTTPRequestHandler):
@@ -109,6 +109,12 @@ def test_it_resumes_after_a_kill_and_follows_the_feed(url, once, vendor):
         assert second.popen.wait(30) == 0
 
     assert [one["transaction_id"] for one in vendor.received] == list(map(str, range(301)))
+
+
+def test_a_loosely_written_time_goes_out_as_strict_rfc_3339(local, vendor):
+    local.events.ingest([event("a", at=f"{NOON.date()} 12:00:00+0100")])
+    forward(local, vendor.address)
+    assert vendor.received[0]["timestamp"] == f"{NOON.date()}T12:00:00+01:00"
 
 
 def test_each_destination_gets_every_event(local, vendor, tenant):

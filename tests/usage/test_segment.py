@@ -113,6 +113,11 @@ def test_a_body_that_holds_no_calls_is_refused(tenant, body):
     assert tenant.http.post("/v1/batch", content=body).status_code == 400
 
 
+def test_a_shared_context_cannot_multiply_a_body_without_limit(tenant):
+    body = {"batch": [{}] * 10_000, "context": {"padding": "x" * 100_000}}
+    assert tenant.http.post("/v1/batch", json=body).status_code == 413
+
+
 def test_the_customer_field_is_a_setting(sqlite_url, local):
     with serve(sqlite_url, "--segment-customer-field", "userId") as server:
         httpx.post(f"{server.address}/v1/track", json=track("a"), auth=(TOKEN, ""))

@@ -83,8 +83,7 @@ def import_file(
             refusals = refusals[: max(0, _REFUSALS_ON_A_TERMINAL - earlier)]
         if refusals:
             sys.stderr.write("".join(f"line {line}: {visible(why)}\n" for line, why in refusals))
-        rows = job.counts.accepted + job.counts.duplicates + job.counts.refused
-        advance(file.tell() if size else 0, rows)
+        advance(file.tell() if size else 0, job.counts.rows)
 
     source = Source(file, encoding)
     batches = read_file(
@@ -107,6 +106,8 @@ def import_file(
             raise
     if counts.refused > _REFUSALS_ON_A_TERMINAL and sys.stderr.isatty():
         _tell("More rows were refused. To list them all, run this again with 2> refused.txt.")
+    if not counts.rows:
+        _tell("The file holds no rows.")
     if as_json:
         print_json(counts)
     else:

@@ -19,8 +19,9 @@ from onceward.times import to_ms
 #: A time with a zone, or a date, which stands for its start in UTC. Either may be ISO text.
 Bound = datetime | date | str
 
-#: Small enough that other readers hardly wait behind a page.
-_PAGE_EVENTS = 8192
+#: Small enough that other readers hardly wait behind a page, and that memory stays flat.
+_PAGE_BYTES = 1024 * 1024
+_FIRST_PAGE_EVENTS = 256
 
 
 class _Row(Protocol):
@@ -77,17 +78,23 @@ class Scan(Generic[Row]):
         self._selection = selection
         self._decode = decode
         self._names = _names_of(tx, customers, selection.customer) if selection.customer else None
+        self._page_events = _FIRST_PAGE_EVENTS
         self.end = tx.events.head(self._org)
         self.start = 0 if newest is None else max(0, self.end - newest)
 
     def page(self, tx: Transaction, after: int) -> tuple[list[Row], int]:
         """The rows of the page past a position, and the position at which it ends."""
-        chunks = tx.events.read(self._org, after, _PAGE_EVENTS)
+        chunks = tx.events.read(self._org, after, self._page_events)
         chunks = [chunk for chunk in chunks if chunk.last_position <= self.end]
+        if not chunks:
+            return [], self.end
+        end = chunks[-1].last_position
+        fitting = _PAGE_BYTES * (end - after) // sum(len(chunk.events) for chunk in chunks)
+        self._page_events = max(1, min(fitting, 2 * self._page_events))
         rows: list[Row] = []
         for chunk in filter(self._selection.may_be_in, chunks):
             rows += self._decode(chunk.events)[after - chunk.last_position :]
-        return self._selected(rows), chunks[-1].last_position if chunks else self.end
+        return self._selected(rows), end
 
     def _selected(self, rows: list[Row]) -> list[Row]:
         if names := self._names:

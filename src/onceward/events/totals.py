@@ -1,16 +1,15 @@
 """Counts and exact sums of events."""
 
-import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from contextlib import suppress
 from datetime import UTC, date, datetime
 from decimal import MAX_PREC, Context, Decimal, localcontext
-from functools import lru_cache
 from itertools import repeat
+from sys import intern
 from typing import Any
 
 from msgspec import Struct, to_builtins
+from msgspec.json import Decoder
 
 from onceward import jsontext
 from onceward.errors import InvalidInput
@@ -20,7 +19,8 @@ DIMENSIONS = ("customer", "event_type", "day")
 
 #: Stored numbers have bounded exponents, so their sums never come near this and never round.
 _EXACT = Context(prec=MAX_PREC)
-_NUMBER = re.compile(r" *[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)? *")
+#: Decimal would also take underscores, and the digits of other scripts.
+_IN_A_NUMBER = "0123456789.+-eE "
 
 
 class Total(Struct, gc=False):
@@ -76,8 +76,16 @@ class _Summed(Counted, gc=False):
     properties: dict[str, Any] = {}
 
 
-decode_counted = jsontext.Reader(list[Counted]).trusted
-_decode_summed = jsontext.Reader(list[_Summed]).trusted
+decode_counted = Decoder(list[Counted]).decode
+#: Fractions stay text, since only those that are added up are worth making into decimals.
+_decode_summed = Decoder(list[_Summed], float_hook=str).decode
+
+
+class _Cell(Struct, gc=False):
+    count: int = 0
+    sum: int | Decimal = 0
+    not_summed: int = 0
+
 
 _Group = tuple[Any, Any, Any]
 
@@ -93,37 +101,32 @@ class Tally:
             )
         self._property = None if property is None else check_text("sum", property, 1024)
         self.decode: Any = decode_counted if property is None else _decode_summed
-        self._counts: Counter[_Group] = Counter()
-        self._not_summed: Counter[_Group] = Counter()
-        self._sums: dict[_Group, int | Decimal] = {}
+        self._cells: defaultdict[_Group, _Cell] = defaultdict(_Cell)
 
     def add(self, rows: list[Any]) -> None:
         by, absent = self._by, repeat(None)
-        names = [row.customer_id for row in rows]
-        types = [row.event_type for row in rows] if "event_type" in by else absent
+        # Interned, so that finding a group compares no text.
+        names = [intern(row.customer_id) for row in rows]
+        types = [intern(row.event_type) for row in rows] if "event_type" in by else absent
         days = [row.timestamp.astimezone(UTC).date() for row in rows] if "day" in by else absent
-        groups = list(zip(names, types, days, strict=False))
-        self._counts.update(groups)
+        cells = list(map(self._cells.__getitem__, zip(names, types, days, strict=False)))
+        for cell in cells:
+            cell.count += 1
         if property := self._property:
-            self._sum(groups, [row.properties.get(property) for row in rows])
-
-    def _sum(self, groups: list[_Group], values: list[Any]) -> None:
-        sums = self._sums
-        with localcontext(_EXACT):
-            for group, value in zip(groups, values, strict=True):
-                if type(value) is str:
-                    value = _number_in(value) if len(value) <= jsontext.MAX_EXPONENT else None
-                if type(value) is int or type(value) is Decimal:
-                    sums[group] = sums.get(group, 0) + value
-                else:
-                    self._not_summed[group] += 1
+            with localcontext(_EXACT):
+                for cell, row in zip(cells, rows, strict=True):
+                    value = row.properties.get(property)
+                    if type(value) is int or (value := _number_in(value)) is not None:
+                        cell.sum += value
+                    else:
+                        cell.not_summed += 1
 
     def names(self) -> set[str]:
-        return {name for name, _, _ in self._counts}
+        return {name for name, _, _ in self._cells}
 
     def usage(self, owners: Mapping[str, str]) -> Usage:
-        matched = (group for group in self._counts if group[0] in owners)
-        unmatched = (group for group in self._counts if group[0] not in owners)
+        matched = (group for group in self._cells if group[0] in owners)
+        unmatched = (group for group in self._cells if group[0] not in owners)
         return Usage(self._totals(matched, owners), self._totals(unmatched, owners))
 
     def _totals(self, groups: Iterable[_Group], owners: Mapping[str, str]) -> list[Total]:
@@ -132,20 +135,21 @@ class Tally:
         by_customer = "customer" in self._by
         with localcontext(_EXACT):
             for group in groups:
-                name, event_type, day = group
+                cell, (name, event_type, day) = self._cells[group], group
                 merged = (owners.get(name, name) if by_customer else None, event_type, day)
                 total = totals.get(merged) or totals.setdefault(merged, Total(*merged, 0, *nothing))
-                total.count += self._counts[group]
+                total.count += cell.count
                 if self._property:
-                    total.sum += self._sums.get(group, 0)
-                    total.not_summed += self._not_summed.get(group, 0)
+                    total.sum += cell.sum
+                    total.not_summed += cell.not_summed
         return [totals[group] for group in sorted(totals)]
 
 
-@lru_cache(maxsize=4096)
-def _number_in(text: str) -> Decimal | None:
+def _number_in(value: object) -> Decimal | None:
     """Metronome advises sending numbers as text, and a CSV file has nothing else."""
-    if _NUMBER.fullmatch(text):
-        with suppress(ValueError):
-            return jsontext.exact_number(text)
-    return None
+    if type(value) is not str or value.strip(_IN_A_NUMBER):
+        return None
+    try:
+        return jsontext.exact_number(value)
+    except ValueError:
+        return None

@@ -6,8 +6,11 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from onceward import jsontext
-from onceward.errors import InvalidInput
+from onceward.errors import InvalidInput, TooLarge
 from onceward.events.batch import MAX_BATCH
+
+#: Each dead letter gets a copy of its batch's context, which would multiply a body's size.
+_MAX_SHARED_BYTES = 32 * 1024 * 1024
 
 _any = jsontext.Reader[Any](Any)
 
@@ -47,13 +50,21 @@ class Envelope:
             raise InvalidInput(f"A batch may hold {MAX_BATCH:,} calls, not {len(calls):,}.")
         for call in calls:
             _take_write_key(call)
-            if context and isinstance(context, dict) and isinstance(call, dict):
-                own = call.get("context") or {}
-                call["context"] = context | own if isinstance(own, dict) else own
         try:
+            if isinstance(context, dict) and "batch" in value:
+                _share(context, calls)
             return list(map(_read_alone, calls)) if self._fault else calls
         except RecursionError:
             raise InvalidInput(str(self._fault)) from None
+
+
+def _share(context: dict[str, Any], calls: list[Any]) -> None:
+    """Merge a batch's context into each of its calls, whose own fields win."""
+    if len(str(context)) * len(calls) > _MAX_SHARED_BYTES:
+        raise TooLarge("The batch's context is too large for so many calls. Send fewer at a time.")
+    for call in calls:
+        if isinstance(call, dict) and isinstance(own := call.get("context") or {}, dict):
+            call["context"] = context | own
 
 
 def _take_write_key(value: object) -> object:

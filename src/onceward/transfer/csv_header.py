@@ -25,7 +25,7 @@ class Header(NamedTuple):
     #: How many lines it and the title above it take.
     lines: int
     cells: list[str]
-    #: Our own columns in their usual spelling, and the others as written.
+    #: Our own columns in their usual spelling, and the properties' names.
     names: list[str]
 
     @property
@@ -42,6 +42,8 @@ def find_header(head: str) -> Header:
             for cells in islice(reader, _MAX_TITLE_ROWS):
                 names = [_name_of(cell, place) for place, cell in enumerate(cells, 1)]
                 if not (missing := [name for name in REQUIRED if name not in names]):
+                    if not cells[names.index("timestamp")].islower():
+                        names = list(map(_without_capitals, names))
                     _check_distinct(names)
                     return Header(delimiter, reader.line_num, cells, names)
                 fewest_missing = min(fewest_missing, missing, key=len)
@@ -55,6 +57,11 @@ def find_header(head: str) -> Header:
 def _name_of(cell: str, place: int) -> str:
     name = cell.strip().strip('"')
     return _OWN_COLUMNS.get(re.sub(r"[\W_]", "", name).lower(), name or f"column_{place}")
+
+
+def _without_capitals(name: str) -> str:
+    """Beside `Timestamp`, the capital of `Region` is only style. That of `inputTokens` is not."""
+    return name.lower() if name.isupper() or name[1:].islower() or name.istitle() else name
 
 
 def _check_distinct(names: list[str]) -> None:

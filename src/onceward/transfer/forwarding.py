@@ -4,10 +4,13 @@ The cursor moves only after a batch is settled. A kill in between sends that bat
 receiver drops it by its ids.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 
+import msgspec
 import tenacity
 
 from onceward import jsontext
@@ -27,6 +30,8 @@ _PAGE_EVENTS = 10 * BATCH_EVENTS
 _WAIT_SECONDS = 60
 #: These blame what was sent. Any other refusal blames the URL or the token, and stops us.
 _BAD_EVENT = (400, 409, 413, 422)
+#: We also take a space for the T and an offset with no colon. A receiver may not.
+_STRICT_TIME = re.compile(r".{10}T[0-9:.]+(Z|[+-][0-9]{2}:[0-9]{2})")
 
 
 @dataclass
@@ -104,6 +109,8 @@ class Forwarder:
 
 
 def _as_sent(event: FeedEvent) -> Event:
+    if not _STRICT_TIME.fullmatch(event.timestamp):
+        event.timestamp = msgspec.convert(event.timestamp, datetime).isoformat()
     return Event(
         event.transaction_id, event.customer_id, event.event_type, event.timestamp, event.properties
     )

@@ -45,7 +45,9 @@ def _format_of(name: str, head: str) -> Format:
     first_line = head.partition("\n")[0].rstrip()
     if head.startswith("[") or first_line == "{":
         return "json"
-    return "jsonl" if head.startswith("{") or suffix in (".jsonl", ".ndjson") else "csv"
+    if head.startswith("{") or suffix in (".jsonl", ".ndjson"):
+        return "jsonl"
+    return "json" if suffix == ".json" else "csv"
 
 
 @dataclass
@@ -53,6 +55,10 @@ class Counts:
     accepted: int = 0
     duplicates: int = 0
     refused: int = 0
+
+    @property
+    def rows(self) -> int:
+        return self.accepted + self.duplicates + self.refused
 
     def __str__(self) -> str:
         return (
