@@ -1,5 +1,6 @@
 """Segment's endpoints, called by its own library and as its webhook destination calls them."""
 
+import gzip
 import json
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -28,13 +29,13 @@ def counts(reply):
     return [reply.json()[name] for name in ("accepted", "duplicates", "skipped", "dead_letters")]
 
 
-@pytest.mark.parametrize("gzip", [False, True])
-def test_segments_library_loses_nothing_to_a_bad_call(tenant, gzip):
+@pytest.mark.parametrize("zipped", [False, True])
+def test_segments_library_loses_nothing_to_a_bad_call(tenant, zipped):
     errors = []
     client = Client(
         tenant.token,
         host=tenant.server.address,
-        gzip=gzip,
+        gzip=zipped,
         on_error=lambda error, batch: errors.append(error),
     )
 
@@ -96,8 +97,11 @@ def test_the_write_key_may_be_in_the_body_and_is_never_kept(tenant):
 
     assert counts(post(json=track("a", writeKey=tenant.token, event=None))) == [0, 0, 0, 1]
     assert tenant.token not in tenant.once.events.dead_letters()[0].body
+    padded = gzip.compress(json.dumps(track("b", writeKey=tenant.token, pad="x" * 2**20)).encode())
+    assert post(content=padded, headers={"content-encoding": "gzip"}).status_code == 413
     for refused in (
         post(json=track("b")),
+        post(content=b"{"),
         post(json=track("b", writeKey="wrong")),
         post(json=track("b", writeKey=["wrong"])),
         post(json=track("b"), auth=("wrong", "")),

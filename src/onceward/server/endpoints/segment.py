@@ -1,10 +1,11 @@
 """Segment's tracking API, and a target for its webhook destination."""
 
 from base64 import b64decode
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from onceward.errors import Unauthorized
+from onceward.errors import InvalidInput, Unauthorized
 from onceward.keys.transactional import Work
 from onceward.segment.calls import Envelope
 from onceward.segment.delivery import DELIVER, Delivery, Receipt
@@ -28,8 +29,10 @@ _PATHS = {
 
 async def _by_write_key(call: Call) -> tuple[str, str]:
     secret: object = bearer_token(call) or _basic_user(call)
-    if not secret and 0 < call.head.declared_length() <= _MAX_UNAUTHENTICATED_BYTES:
-        secret = (await call.digest(Envelope)).write_key
+    if not secret:
+        await call.body(max_bytes=_MAX_UNAUTHENTICATED_BYTES)
+        with suppress(InvalidInput):  # A body that cannot be read shows no key.
+            secret = (await call.digest(Envelope)).write_key
     if not (secret and isinstance(secret, str) and secret.isprintable()):
         raise Unauthorized(
             "Use your token as the write key, or send the header `Authorization: Bearer <token>`."
