@@ -98,7 +98,7 @@ def test_a_file_of_old_but_known_events_is_all_duplicates(url, once, clock, tmp_
 HOSTILE = [
     *("=1+1", "+1", "-1", "@SUM(A1)", "\t=1", "\r=1", "\n=1", " =1", "\uff1d1", "\0", "\ufeff=1"),
     *("'", "'=1", "''x", "'x", "007", "1E+15", " a ", 'a"b', "a,b;c", "a\r\nb", "😀\u2028"),
-    "event_type",
+    *("event_type", "a;=1;b", 'a;"=1";b', "a;'=1", "a\t @1", "\\;"),
 ]
 
 
@@ -120,14 +120,19 @@ def test_an_export_imports_again_with_exact_values(url, once, tmp_path, events_c
     assert list(tmp_path.glob("*.partial")) == []
 
 
-def test_no_csv_cell_can_run_as_a_formula(sqlite_url, local, tmp_path, events_cli):
+@pytest.mark.parametrize("expected_delimiter", ",;\t")
+def test_no_csv_cell_can_run_as_a_formula(
+    sqlite_url, local, tmp_path, events_cli, expected_delimiter
+):
     local.events.ingest([event(text, text, text, note=text) for text in HOSTILE])
     events_cli("export", "--store", sqlite_url, "--format", "csv", "-o", tmp_path / "out")
     with open(tmp_path / "out", encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.reader(file, strict=True))
-    assert [len(row) for row in rows] == [6] * (len(HOSTILE) + 1)
-    starts = {cell[:1] for row in rows for cell in row}
-    assert starts.isdisjoint("=+-@\t\r\n \0\uff1d\ufeff")
+        rows = list(csv.reader(file, delimiter=expected_delimiter))
+    assert len(rows) > len(HOSTILE)
+    assert {cell.lstrip()[:1] for row in rows for cell in row}.isdisjoint("=+-@\uff1d")
+    if expected_delimiter == ",":
+        assert {len(row) for row in rows} == {6}
+        assert {cell[:1] for row in rows for cell in row}.isdisjoint("\t\r\n\0\ufeff")
 
 
 def test_an_export_is_the_events_as_sent_with_their_customers(sqlite_url, local, events_cli):

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onceward import InvalidInput
-from onceward.transfer import source
+from onceward.transfer import cells, source
 from onceward.transfer.importing import read_file
 from tests.usage.events import event
 
@@ -186,6 +186,12 @@ def test_a_bad_json_row_is_named_by_its_line_and_the_others_are_read(start, betw
 def test_a_file_that_cannot_be_read_says_why(content, cause):
     with pytest.raises(InvalidInput, match=cause):
         read(content)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.lists(st.text("=-'\" ;\t\na", min_size=1, max_size=6), max_size=3))
+def test_escaping_formulas_can_always_be_undone(column):
+    assert list(cells.unescaped(cells.escaped(column))) == column
 
 
 tricky = st.text('{}[],"\\\n\r :a😀', max_size=8)

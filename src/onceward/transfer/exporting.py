@@ -58,7 +58,9 @@ def _as_csv(rows: list[_Row]) -> bytes:
     if not rows:
         return b""
     # Stored JSON has no line breaks of its own, and an object cannot be taken for a formula.
-    objects = b"\n".join([row.properties for row in rows]).decode().replace('"', '""').split("\n")
+    # A semicolon could start a cell in some spreadsheets, so it is written as an escape.
+    packed = b"\n".join([row.properties for row in rows]).decode()
+    objects = packed.replace('"', '""').replace(";", "\\u003b").split("\n")
     columns = (
         _cells([row.transaction_id for row in rows]),
         _cells([row.customer_id for row in rows]),
