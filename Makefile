@@ -7,6 +7,7 @@ run: .venv/installed
 	$(BIN)/onceward serve
 
 test: .venv/installed-dev
+	$(BIN)/python -m compileall -q src  # The tests start many processes.
 	$(BIN)/pytest -n auto
 
 lint: .venv/installed-dev

@@ -1,30 +1,33 @@
 """The stores, and the faults that can strike each."""
 
 import asyncio
-import resource
 import sqlite3
+import subprocess
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from tests.support.postgres import Postgres
+from tests.support.processes import require
 from tests.support.redis import Redis
 from torture.relay import Relay
 
 
 @contextmanager
-def writes_failing(pids):
+def writes_failing(pids, user=None):
     """A full disk, as these processes see it: a file size limit of zero fails every write."""
 
-    def limit(size):
-        for pid in pids:
-            with suppress(ProcessLookupError):
-                resource.prlimit(pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+    prlimit = require("prlimit", "util-linux")
 
-    limit(0)
+    def limit(size):
+        """Says whether it reached any. Some may have exited."""
+        commands = [[prlimit, f"--pid={pid}", f"--fsize={size}:"] for pid in pids]
+        return 0 in [subprocess.call(c, user=user, stderr=subprocess.DEVNULL) for c in commands]
+
+    assert limit(0), "the limit could not be set"
     try:
         yield
     finally:
-        limit(resource.RLIM_INFINITY)
+        limit("unlimited")
 
 
 class SqliteStore:
@@ -67,7 +70,7 @@ class _ServerStore:
         await asyncio.to_thread(self.restart)
 
     async def full_disk(self, chance):
-        with writes_failing(self.pids()):
+        with writes_failing(self.pids(), getattr(self.server, "user", None)):
             await asyncio.sleep(0.5)
         await asyncio.to_thread(self.restart)  # Both servers exit when they cannot write their log.
 

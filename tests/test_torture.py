@@ -1,0 +1,25 @@
+"""A short fault run on each store, and proof that its checker can fail."""
+
+import asyncio
+import sys
+
+import pytest
+
+from torture.run import run
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The faults need Linux.")
+
+
+@pytest.mark.parametrize("store", ["sqlite", "postgres", "redis"])
+def test_the_guarantee_survives_every_kind_of_fault(store):
+    report = asyncio.run(run(store, operations=5000, faults=13, seed=1))
+    assert not report.violations, str(report)
+    assert len(report.faults) == (5 if store == "sqlite" else 8)
+    assert all(report.history.operations.values())
+
+
+def test_the_checker_catches_a_broken_product():
+    report = asyncio.run(
+        run("sqlite", operations=2000, faults=0, seed=1, sabotage="forget-event-ids")
+    )
+    assert list(report.violations) == ["an event was stored twice"]
