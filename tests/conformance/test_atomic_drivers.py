@@ -8,12 +8,15 @@ from pathlib import Path
 
 import psycopg
 import pytest
+import sqlalchemy
+from sqlalchemy import event, orm
 
 from onceward import ConfigurationError, InProgress, InvalidInput, Onceward, StoreUnavailable
 from onceward.store.sqlite import backend as sqlite_backend
 from onceward.testing import Clock
 from tests.functions import ledgers
 from tests.functions.ledgers import amounts, connect
+from tests.support.postgres import Postgres
 from tests.support.processes import eventually, python
 
 
@@ -92,7 +95,6 @@ def test_setting_the_result_of_a_replay_is_refused(once, url):
     assert amounts(url) == [5]
 
 
-@pytest.mark.xfail(reason="Onceward does not yet pass its housekeeper to Atomic", run=False)
 def test_expired_keys_are_swept_though_only_atomic_is_used(once, url):
     metrics = []
     with closing(connect(url)) as connection, Onceward(url, on_metric=metrics.append) as user:
@@ -185,3 +187,43 @@ def test_misuse_is_named(sqlite_url):
 def test_a_store_of_keys_alone_is_refused(redis_url):
     with Onceward(redis_url) as once, pytest.raises(ConfigurationError, match="cannot share"):
         transfer(once, None)
+
+
+@pytest.mark.parametrize("setup", ["plain", "explicit begin", "autocommit"])
+def test_a_scoped_session_on_each_kind_of_engine(once, url, setup):
+    on_sqlite = url.startswith("sqlite")
+    engine = sqlalchemy.create_engine(
+        url.replace("postgresql:", "postgresql+psycopg:"),
+        connect_args={"isolation_level": None} if on_sqlite and setup != "plain" else {},
+        isolation_level="AUTOCOMMIT" if setup == "autocommit" else None,
+    )
+    if on_sqlite and setup == "explicit begin":
+        event.listen(engine, "begin", lambda core: core.exec_driver_sql("BEGIN IMMEDIATE"))
+    session = orm.scoped_session(orm.sessionmaker(engine))
+
+    def add(amount):
+        with session.begin(), once.atomic(session, "transfer", key="k") as attempt:
+            if not attempt.replayed:
+                session.add(ledgers.Entry(amount=amount))
+
+    if setup == "autocommit" and not on_sqlite:
+        with pytest.raises(sqlalchemy.exc.DBAPIError, match="only be used in transaction blocks"):
+            add(5)
+        assert amounts(url) == []
+    else:
+        add(5)
+        add(6)
+        assert amounts(url) == [5]
+    session.remove()
+    engine.dispose()
+
+
+def test_a_restarted_server_is_still_the_same_database():
+    with Postgres() as server, Onceward(url := server.new_database()) as once:
+        ledgers.create(url)
+        for replayed in (False, True):
+            with connect(url) as connection:
+                assert transfer(once, connection).replayed == replayed
+            server.stop()
+            server.start()
+        assert amounts(url) == [5]

@@ -16,7 +16,7 @@ import msgspec
 import pydantic
 import pytest
 
-from onceward import ConfigurationError, ResultNotStored, current
+from onceward import ConfigurationError, OutcomeUnknown, ResultNotStored, current
 from onceward.testing import Clock
 
 if TYPE_CHECKING:
@@ -200,3 +200,16 @@ def test_an_async_callback_may_answer_none_where_none_is_declared(once):
         asyncio.run(send(1))
     Clock(once).advance(31)
     assert [asyncio.run(send(1)), asyncio.run(send(1)), asked] == [None, None, [1]]
+
+
+def test_an_operators_result_is_replayed_as_the_declared_type(once):
+    @once.idempotent("refund", key=str)
+    def refund(id) -> Refund:
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        refund("r1")
+    with pytest.raises(OutcomeUnknown):
+        refund("r1")
+    once.keys.resolve("r1", {"amount": Decimal("9.90")}, why="The bank shows it.")
+    assert repr(refund("r1")) == "Refund(amount=Decimal('9.90'))"

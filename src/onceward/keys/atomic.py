@@ -28,9 +28,7 @@ _results_of = lru_cache(maxsize=1024)(Results)
 
 
 class Atomic:
-    def __init__(
-        self, engine: KeyEngine, backend: Backend, on_use: Callable[[], None] = lambda: None
-    ) -> None:
+    def __init__(self, engine: KeyEngine, backend: Backend, on_use: Callable[[], None]) -> None:
         self._engine = engine
         self._backend = backend
         self._on_use = on_use
