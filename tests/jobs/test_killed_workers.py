@@ -6,6 +6,8 @@ import time
 from collections import Counter
 from contextlib import ExitStack, closing
 
+import pytest
+
 from tests.support.processes import eventually, python
 from tests.support.pubsub import Application
 
@@ -20,7 +22,10 @@ effects = os.open("effects", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 @repository.job("charge")
 def charge(payload):
     os.write(effects, f"{current_job().id}\\n".encode())
-    time.sleep(payload["seconds"])
+    if payload.get("fatal"):
+        os._exit(1)
+    if "seconds" in payload:
+        time.sleep(payload["seconds"])
     while payload.get("held") and not os.path.exists("released"):
         time.sleep(0.01)
 """
@@ -80,6 +85,20 @@ def test_random_kills_repeat_no_handler_and_lose_no_response(once, url, clock, n
     assert set(statuses) == {"completed", "failed"}
     # A kill costs what was running, and the clock's jumps may cost as much again.
     assert statuses["failed"] <= 2 * KILLS * CONCURRENCY
+
+
+@pytest.mark.parametrize(("option", "most_failed"), [("--lookahead", 257), ("--no-lookahead", 1)])
+def test_a_crash_among_very_short_jobs_fails_few(once, url, clock, tmp_path, option, most_failed):
+    repository = once.jobs.repository("torture")
+    repository.submit_many([("charge", f"r{n}", {"fatal": n == 150}) for n in range(450)])
+    with worker(tmp_path, url, "--concurrency", 1, option) as process:
+        assert process.popen.wait(90) == 1
+    clock.advance(30)
+    with worker(tmp_path, url):
+        eventually(lambda: len(repository.responses().items) == 450, 90)
+    assert repository.get("r150").status == "failed"
+    assert len(once.jobs.list(status="failed", limit=450)) <= most_failed
+    assert max(Counter(effects(tmp_path)).values()) == 1
 
 
 def test_sigterm_finishes_the_running_job_and_takes_no_other(once, url, tmp_path):

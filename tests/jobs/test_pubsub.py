@@ -4,10 +4,11 @@ import threading
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import islice
 
 import pytest
 
-from onceward import ConfigurationError, StoreUnavailable
+from onceward import ConfigurationError, Onceward, StoreUnavailable
 from onceward.jobs import InvalidJobIdError, current_job, job_request_id
 from onceward.pubsub import Bridge, JobClient, Names
 from onceward.pubsub.broker import Broker, PubSubError
@@ -194,6 +195,17 @@ def test_our_client_publishes_and_reads_typed_responses(repository, names):
         client.submit_many([("greet", id, Person("Bob"))])
         discard = next(responses)
         assert (discard.discard_reason, discard.job) == ("DuplicateJobIdError", None)
+
+
+def test_many_large_messages_get_through(sqlite_url, names):
+    with Onceward(sqlite_url) as once, JobClient("large", names) as client:
+        repository = once.jobs.repository("large")
+        repository.job("t")(lambda payload: None)
+        bridge = Bridge(repository, names)
+        bridge.setup()
+        client.submit_many([("t", f"r{n}", {"text": "x" * 200_000}) for n in range(60)])
+        with bridge, repository.worker():
+            assert len({each.request_id for each in islice(client.responses(idle=30), 60)}) == 60
 
 
 def test_ids_and_names_are_checked_before_anything_is_sent():

@@ -1,5 +1,6 @@
 """The few calls that we make to Pub/Sub, each on a whole batch and bounded in time."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -10,8 +11,8 @@ from onceward.jobs.wire import timestamp
 
 #: Pub/Sub's limit on one pull or publish.
 MAX_MESSAGES = 1000
-#: A publish may have 10 MB, framing included.
-_PUBLISH_BYTES = 9_500_000
+#: A larger message goes alone. Pub/Sub takes 10 MB in one publish, and its test server 4.
+_PUBLISH_BYTES = 3_000_000
 _CALL_SECONDS = 30
 #: How soon a message returns if its worker dies between pulling and storing it.
 _ACK_DEADLINE_SECONDS = 30
@@ -40,7 +41,7 @@ class Broker:
         self._errors = exceptions
         try:
             self._publisher = pubsub_v1.PublisherClient()
-            self._subscriber = pubsub_v1.SubscriberClient()
+            self._subscriber = pubsub_v1.SubscriberClient(**self._emulator_settings())
         except GoogleAuthError as error:
             raise ConfigurationError(f"Cannot sign in to Pub/Sub: {error}") from None
 
@@ -112,6 +113,17 @@ class Broker:
     def close(self) -> None:
         self._subscriber.close()
         self._publisher.transport.close()
+
+    def _emulator_settings(self) -> dict[str, object]:
+        """Google's own channel to an emulator refuses replies over 4 MB, as a full pull may be."""
+        if not (address := os.environ.get("PUBSUB_EMULATOR_HOST")):
+            return {}
+        import grpc  # type: ignore[import-untyped]
+
+        channel = grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
+        return {
+            "transport": self._api.SubscriberClient.get_transport_class("grpc")(channel=channel)
+        }
 
     @contextmanager
     def _calling(self, path: str) -> Iterator[None]:
