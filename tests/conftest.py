@@ -19,7 +19,8 @@ def anyio_backend():
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres() as server:
+    # Only a power cut could tell, and dropping a database is slow once it is on the disk.
+    with Postgres("fsync=off") as server:
         yield server
 
 
@@ -48,12 +49,16 @@ def sqlite_url(tmp_path):
 
 @pytest.fixture
 def postgres_url(postgres):
-    return postgres.new_database()
+    url = postgres.new_database()
+    yield url
+    postgres.drop_database(url)
 
 
 @pytest.fixture
-def pgbouncer_url(pgbouncer):
-    return pgbouncer.new_database()
+def pgbouncer_url(postgres, pgbouncer):
+    url = pgbouncer.new_database()
+    yield url
+    postgres.drop_database(url)
 
 
 @pytest.fixture

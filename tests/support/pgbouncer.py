@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tests.support.processes import Process, free_port, require
 
-# Idle connections are closed soon, since each test leaves a database behind.
+# Idle connections are closed soon, or those of many databases would add up.
 _SETTINGS = """
 [databases]
 * = host=127.0.0.1 port={postgres_port}
