@@ -10,7 +10,7 @@ from onceward.errors import InvalidInput, TooLarge
 from onceward.events.batch import MAX_BATCH
 
 #: Each dead letter gets a copy of its batch's context, which would multiply a body's size.
-_MAX_SHARED_BYTES = 32 * 1024 * 1024
+_MAX_SHARED_BYTES = 16 * 1024 * 1024
 
 _any = jsontext.Reader[Any](Any)
 
@@ -30,6 +30,8 @@ class Envelope:
         self._fault: InvalidInput | None = None
         try:
             self._value = _any.parse(body)
+        except TooLarge:
+            raise
         except InvalidInput as fault:
             self._fault = fault
             try:
