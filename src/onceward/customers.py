@@ -130,7 +130,7 @@ class Customers(Mechanism):
             owners = tx.customers.owners(self.org, names)
             for name in names:
                 if owners.get(name, id) != id:
-                    self._meter.count(self.org, "aliases", "conflict")
+                    self._count_in_transaction("aliases", "conflict")
                     raise AliasTaken(
                         f"There is an ingest alias conflict: {name!r} belongs to customer "
                         f"{owners[name]}. Remove it from that customer first, or choose another.",
@@ -138,7 +138,7 @@ class Customers(Mechanism):
                         conflicting_value=name,
                     )
             names = [name for name in names if name not in owners]
-        self._meter.count(self.org, "aliases", "new", aliases)
+        self._count_in_transaction("aliases", "new", aliases)
 
     @reads
     def list(

@@ -29,6 +29,9 @@ class Mechanism:
         self._store = store
         self._meter = meter
 
+    def _count_in_transaction(self, mechanism: str, outcome: str, times: int = 1) -> None:
+        self._store.once_settled(lambda: self._meter.count(self.org, mechanism, outcome, times))
+
 
 class Page(Struct, Generic[R]):
     items: list[R]

@@ -63,14 +63,14 @@ class Resources(Mechanism):
         # If the key's holder is gone by the time we look, it was released, so we try again.
         while not tx.resources.insert(self.org, resource.id, *place, key, document):
             if key and (holder := self.find.within(tx, key)):
-                self._meter.count(self.org, "uniqueness_keys", "conflict")
+                self._count_in_transaction("uniqueness_keys", "conflict")
                 raise UniquenessKeyUsed(
                     "This uniqueness key has already been used.",
                     conflicting_id=holder.id,
                     conflicting_value=key,
                 )
         if key:
-            self._meter.count(self.org, "uniqueness_keys", "new")
+            self._count_in_transaction("uniqueness_keys", "new")
         return resource
 
     @writes

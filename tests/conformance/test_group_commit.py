@@ -4,9 +4,10 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import psycopg
 import pytest
 
-from onceward import AliasTaken
+from onceward import AliasTaken, Onceward
 from onceward.errors import Overloaded
 from onceward.store import lane
 from onceward.store.contract import Mode
@@ -91,3 +92,26 @@ async def test_a_full_queue_refuses_at_once_and_recovers(once, monkeypatch):
     assert results[:10] == [2 * n for n in range(10)]
     assert {type(result) for result in results[10:]} == {Overloaded}
     assert await once.store.submit(step, 1) == 2
+
+
+@pytest.mark.anyio
+async def test_a_write_that_waits_for_a_lock_does_not_hold_up_those_before_it(postgres_url):
+    with Onceward(postgres_url) as once, psycopg.connect(postgres_url) as holder:
+        locked = once.customers.create("Locked")
+        holder.execute("SELECT FROM onceward.customers FOR UPDATE")
+        free = asyncio.create_task(once.customers.create.aio("Free"))
+        blocked = asyncio.create_task(once.customers.archive.aio(locked.id))
+        assert (await free).name == "Free"
+        assert not blocked.done()
+        holder.rollback()
+        assert (await blocked).archived_at
+
+
+@pytest.mark.anyio
+async def test_a_rerun_group_counts_each_outcome_once(url):
+    metrics = []
+    with Onceward(url, on_metric=metrics.append) as once:
+        calls = (once.customers.create.aio("C", ingest_aliases=[alias]) for alias in "abac")
+        await asyncio.gather(*calls, return_exceptions=True)
+    outcomes = [m.labels["outcome"] for m in metrics if m.labels.get("mechanism") == "aliases"]
+    assert sorted(outcomes) == ["conflict", "new", "new", "new"]

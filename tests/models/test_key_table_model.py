@@ -115,8 +115,13 @@ class KeyTableMachine(StoreMachine):
                 row.ends_at = self.now + lease_ms
         self.table(lambda keys: keys.renew([Lease(c.id, c.owner, lease_ms) for c in claims]))
 
-    @rule(places=st.lists(recent, min_size=1), even_if_done=st.booleans())
-    def release(self, places, even_if_done):
+    @rule(
+        places=st.lists(recent, min_size=1),
+        even_if_done=st.booleans(),
+        waited=st.sampled_from([0, RETENTION_MS]),
+    )
+    def release(self, places, even_if_done, waited):
+        self.advance(waited)
         for claim in self.earlier(places):
             self.release_one(claim, even_if_done)
 

@@ -12,6 +12,7 @@ from onceward.asgi import IdempotencyMiddleware
 from onceward.errors import ConfigurationError
 from onceward.fingerprint import digest
 from onceward.http.head import is_credential
+from onceward.http.process import calm_garbage_collector
 from onceward.instance import Onceward
 from onceward.proxy.forward import Forwarder
 from onceward.proxy.settings import SETTINGS_VARIABLE, Settings
@@ -33,6 +34,7 @@ def application() -> ASGIApp:
     settings = msgspec.json.decode(os.environ[SETTINGS_VARIABLE], type=Settings)
     once = Onceward(settings.url)
     app = create_app(once, settings)
+    calm_garbage_collector()
 
     async def with_lifespan(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":

@@ -5,6 +5,7 @@ import os
 import msgspec
 from starlette.applications import Starlette
 
+from onceward.http.process import calm_garbage_collector
 from onceward.server.app import create_app
 from onceward.server.settings import Settings
 
@@ -12,4 +13,6 @@ SETTINGS_VARIABLE = "_ONCEWARD_SERVER_SETTINGS"
 
 
 def application() -> Starlette:
-    return create_app(msgspec.json.decode(os.environ[SETTINGS_VARIABLE], type=Settings))
+    app = create_app(msgspec.json.decode(os.environ[SETTINGS_VARIABLE], type=Settings))
+    calm_garbage_collector()
+    return app

@@ -39,6 +39,8 @@ class Mode(Enum):
     GROUP = auto()
     #: It needs one transaction, and may wait for locks in any order.
     ALONE = auto()
+    #: Several pieces of `ALONE` work in one transaction. It raises `Transient` instead of waiting.
+    SHARED = auto()
 
 
 class Transient(StoreUnavailable):

@@ -41,11 +41,12 @@ class Request:
 class Lane:
     """A queue of requests, served in groups by up to `width` runners at a time.
 
-    `commit` must set the result of every request in its group.
+    `commit` sets the result of every request in its group. Or it gives False for a group of
+    several, whose requests are then served one by one.
     """
 
     def __init__(
-        self, commit: Callable[[list[Request]], None], *, width: int, max_weight: int
+        self, commit: Callable[[list[Request]], bool], *, width: int, max_weight: int
     ) -> None:
         self._commit = commit
         self._max_weight = max_weight
@@ -140,16 +141,25 @@ class Lane:
                     self._idle_threads -= 1
                     return False
 
+    def _split(self, group: list[Request]) -> None:
+        for request in group:
+            request.weight = self._max_weight  # It fills a group by itself.
+        with self._lock:
+            self._waiting.extendleft(reversed(group))
+            self._start_runners()
+
     def _settle(self, group: list[Request]) -> None:
         oldest_allowed = time.monotonic() - MAX_WAIT_SECONDS
-        timely = []
+        timely, late = [], []
         for request in group:
             if request.queued_at >= oldest_allowed:
                 timely.append(request)
             else:
                 request.result = Overloaded("The store is not keeping up. Retry shortly.")
-        if timely:
-            self._commit(timely)
+                late.append(request)
+        if timely and not self._commit(timely):
+            self._split(timely)
+            group = late
 
         by_loop: dict[AbstractEventLoop, list[Future[None]]] = {}
         for request in group:

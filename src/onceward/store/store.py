@@ -1,10 +1,10 @@
 """Runs the mechanisms' work on a backend, for blocking and async callers alike."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Generic, TypeVar
 
 from onceward.errors import ConfigurationError, StoreUnavailable
@@ -21,7 +21,10 @@ _MAX_GROUP_WEIGHT = 10_000
 #: What a request weighs by itself, so that a group has at most 500.
 _REQUEST_WEIGHT = 20
 _OVERLAPPING_GROUP_WEIGHT = 1500
-_UNGROUPED_WIDTH = 4
+#: Where one failure sends a whole group back to run apart, groups are small.
+_SHARED_GROUP_WEIGHT = 16 * _REQUEST_WEIGHT
+#: How many connections serve work that may be slow.
+_WIDE = 4
 _MAX_TRIES = 5
 
 
@@ -57,8 +60,15 @@ def _run_each_in_savepoint(tx: Transaction, works: list[Callable[[Transaction], 
 
 
 _READ = Step(_run_each, Mode.READ)
-_WRITE_ALONE = Step(_run_each, Mode.ALONE)
+_WRITE = Step(_run_each, Mode.ALONE)
 _WRITE_TOGETHER = Step(_run_each_in_savepoint, Mode.ALONE)
+
+
+class _Try(threading.local):
+    """What is to follow the transaction that this thread is in."""
+
+    def __init__(self) -> None:
+        self.actions: list[Callable[[], object]] = []
 
 
 class Store:
@@ -68,9 +78,10 @@ class Store:
         self, backend: Backend, on_commit: Callable[[float], None] = lambda seconds: None
     ) -> None:
         self.backend = backend
-        #: The step behind `write`.
-        self.write_step = _WRITE_TOGETHER if backend.single_writer else _WRITE_ALONE
+        #: The step behind `write`. Over a network, savepoints would cost more than rare reruns.
+        self.write_step = _WRITE_TOGETHER if backend.single_writer else _WRITE
         self._on_commit = on_commit
+        self._try = _Try()
         self._reset()
         around_fork(in_child=self._reset)
 
@@ -100,48 +111,61 @@ class Store:
         result: R = await self.submit(self.write_step, work)
         return result
 
+    def once_settled(self, action: Callable[[], object]) -> None:
+        """From inside a step: do this once, when the step will not be run again."""
+        self._try.actions.append(action)
+
     def _lane_for(self, step: Step[Any, Any]) -> Lane:
         if self.backend.single_writer and step.mode is not Mode.READ:
             return self._writer_lane
-        if step is _READ or step.mode is Mode.ALONE:
-            return Lane(self._commit, width=_UNGROUPED_WIDTH, max_weight=1)
+        if step is _READ:
+            return Lane(self._commit, width=_WIDE, max_weight=1)
+        if step.mode is Mode.ALONE:
+            return Lane(self._commit, width=_WIDE, max_weight=_SHARED_GROUP_WEIGHT)
         if step.overlaps:  # One group is prepared in Python while the server works on the other.
             return Lane(self._commit, width=2, max_weight=_OVERLAPPING_GROUP_WEIGHT)
         return Lane(self._commit, width=1, max_weight=_MAX_GROUP_WEIGHT)
 
-    def _commit(self, group: list[Request]) -> None:
+    def _commit(self, group: list[Request]) -> bool:
         started = time.perf_counter()
         try:
             self._run(group)
-        except (StoreUnavailable, ConfigurationError) as error:
-            for request in group:
-                # An exception each, since raising one changes its traceback.
-                request.result = type(error)(*error.args)
         except Exception as error:
-            if len(group) == 1:
-                group[0].result = error
-            else:  # One bad item must not fail the others.
-                for request in group:
-                    self._commit([request])
-        else:
-            self._on_commit(time.perf_counter() - started)
+            of_the_store = isinstance(error, StoreUnavailable | ConfigurationError)
+            if len(group) > 1 and (isinstance(error, Transient) or not of_the_store):
+                return False  # One bad or blocked item must not fail the rest.
+            group[0].result = error
+            if of_the_store:
+                for request in group[1:]:  # An exception each, since raising changes its traceback.
+                    request.result = type(error)(*error.args)
+                return True
+        for action in self._try.actions:
+            action()
+        self._on_commit(time.perf_counter() - started)
+        return True
 
     def _run(self, group: list[Request]) -> None:
-        by_step: dict[Step[Any, Any], list[Request]] = {}
-        for request in group:
-            by_step.setdefault(request.step, []).append(request)
-        mode = group[0].step.mode if len(by_step) == 1 else Mode.GROUP
-        for tries_left in range(_MAX_TRIES - 1, -1, -1):
+        step = group[0].step
+        mode, tries = step.mode, _MAX_TRIES
+        if len(group) == 1:
+            by_step = {step: group}
+        else:
+            by_step = {}
+            for request in group:
+                by_step.setdefault(request.step, []).append(request)
+            if len(by_step) > 1 or mode is Mode.ALONE:
+                mode, tries = Mode.SHARED, 1
+
+        def apply(tx: Transaction) -> None:
+            self._try.actions = []
+            for step, requests in by_step.items():
+                results = step.apply(tx, [request.item for request in requests])
+                for request, result in zip(requests, results, strict=True):
+                    request.result = result
+
+        for _ in range(tries - 1):
             try:
-                return self.backend.run(mode, partial(_apply, by_step))
+                return self.backend.run(mode, apply)
             except Transient:
-                if not tries_left:
-                    raise
-        return None
-
-
-def _apply(by_step: dict[Step[Any, Any], list[Request]], tx: Transaction) -> None:
-    for step, requests in by_step.items():
-        results = step.apply(tx, [request.item for request in requests])
-        for request, result in zip(requests, results, strict=True):
-            request.result = result
+                continue
+        return self.backend.run(mode, apply)

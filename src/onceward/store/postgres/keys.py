@@ -28,8 +28,9 @@ FROM json_to_recordset($1::text::json) AS l (id text, owner bigint, lease_ms big
 WHERE k.id = decode(l.id, 'base64') AND k.owner = l.owner AND k.finished_at IS NULL
 """
 
-_RELEASE = """
-DELETE FROM onceward.keys WHERE id = $1 AND owner = $2 AND (finished_at IS NULL OR $3)
+_RELEASE = f"""
+DELETE FROM onceward.keys
+WHERE id = $1 AND owner = $2 AND (finished_at IS NULL OR $3 AND expires_at > {NOW})
 RETURNING onceward.begin_write()
 """
 

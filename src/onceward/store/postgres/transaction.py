@@ -24,8 +24,11 @@ _BEGIN = """
 BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL idle_in_transaction_session_timeout = '10s';
 SET LOCAL statement_timeout = '10s';
+SET LOCAL lock_timeout = {lock_wait_ms};
 SELECT onceward.begin_write()
 """
+#: Zero leaves the waiting to the statement's own timeout.
+_LOCK_WAIT_MS = {Mode.GROUP: 0, Mode.ALONE: 0, Mode.SHARED: 20}
 
 
 class PostgresTransaction:
@@ -47,7 +50,7 @@ class PostgresTransaction:
         if mode is Mode.READ or mode is Mode.STATEMENTS:
             return work(self)
         try:
-            self._now = self.sql.script(_BEGIN)
+            self._now = self.sql.script(_BEGIN.format(lock_wait_ms=_LOCK_WAIT_MS[mode]))
             result = work(self)
         except Exception:
             with suppress(StoreUnavailable):

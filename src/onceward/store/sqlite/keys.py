@@ -80,18 +80,23 @@ LIMIT ?4
 class SqliteKeys:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
+        self._expects_new = False
 
     def claim(self, claims: Sequence[Claim]) -> list[KeyRecord | bool]:
-        # Looking first lets replays through without the write lock.
-        found = self._look_up([(claim.id,) for claim in claims])
+        # After new keys, more are likely, so we write at once. Otherwise we look first, which lets
+        # replays through without the write lock.
+        expects_new, self._expects_new = self._expects_new, False
+        found = {} if expects_new else self._look_up([(claim.id,) for claim in claims])
         open_to = [
             astuple(c)
             for c in claims
             if c.id not in found or found[c.id].owner in (c.replaces_lapsed, c.replaces_done)
         ]
         if open_to:
-            if self._sql.change_for(_CLAIM, open_to) == len(claims):
-                return [True] * len(claims)
+            won = self._sql.change_for(_CLAIM, open_to)
+            self._expects_new = won > 0
+            if won == len(claims):
+                return [True] * won
             found = self._look_up([(claim.id,) for claim in claims])
         return [
             (record := found.get(claim.id)) is not None and (record.owner == claim.owner or record)
@@ -109,11 +114,11 @@ class SqliteKeys:
         self._sql.change_for(_RENEW, [astuple(lease) for lease in leases])
 
     def release(self, id: bytes, owner: int, *, even_if_done: bool = False) -> bool:
-        tables = ("onceward_claims", "onceward_outcomes") if even_if_done else ("onceward_claims",)
-        return any(
-            self._sql.change(f"DELETE FROM {table} WHERE id = ? AND owner = ?", id, owner)
-            for table in tables
-        )
+        held = "WHERE id = ? AND owner = ?"
+        if self._sql.change(f"DELETE FROM onceward_claims {held}", id, owner):
+            return True
+        done = f"DELETE FROM onceward_outcomes {held} AND expires_at > {NOW}"
+        return even_if_done and self._sql.change(done, id, owner) == 1
 
     def get(self, id: bytes) -> KeyRecord | None:
         return self._look_up([(id,)]).get(id)

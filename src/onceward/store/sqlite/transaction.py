@@ -18,9 +18,6 @@ from onceward.store.sqlite.tokens import SqliteTokens
 
 R = TypeVar("R")
 
-#: IMMEDIATE takes the write lock at once. A later upgrade to it could fail without waiting.
-_BEGIN = {Mode.READ: "BEGIN", Mode.GROUP: "BEGIN IMMEDIATE", Mode.ALONE: "BEGIN IMMEDIATE"}
-
 
 class SqliteTransaction:
     def __init__(self, sql: Sql) -> None:
@@ -40,7 +37,8 @@ class SqliteTransaction:
         self._now = None
         if mode is Mode.STATEMENTS:
             return work(self)
-        self.sql.rows(_BEGIN[mode])
+        # IMMEDIATE takes the write lock at once. A later upgrade to it could fail without waiting.
+        self.sql.rows("BEGIN" if mode is Mode.READ else "BEGIN IMMEDIATE")
         try:
             result = work(self)
             self.sql.rows("COMMIT")
