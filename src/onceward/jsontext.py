@@ -1,4 +1,4 @@
-"""JSON with exact numbers and bounded nesting. Fractions are read as `Decimal`."""
+"""JSON with exact numbers, and bounded nesting and size. Fractions are read as `Decimal`."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -7,15 +7,20 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from onceward.errors import InvalidInput
+from onceward.errors import InvalidInput, TooLarge
 
 T = TypeVar("T")
 
 MAX_DEPTH = 64
 #: Covers every float, and keeps exact sums of stored numbers small.
 MAX_EXPONENT = 400
+#: Names and values in one text. Each takes up to 120 bytes once parsed, however short it is.
+MAX_VALUES = 1_000_000
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
+_NOT_SEPARATOR = bytes(set(range(256)) - set(b"[{,:"))
+_NOT_SEPARATOR_OR_QUOTE = _NOT_SEPARATOR.replace(b'"', b"")
+_SLICE_BYTES = 256 * 1024
 _ONE_KIND_OF_BRACKET = bytes.maketrans(b"{}", b"[]")
 
 #: For values that are already known to be valid JSON.
@@ -80,15 +85,39 @@ def _holds_non_finite(value: object) -> bool:
     return isinstance(value, float) and not math.isfinite(value)
 
 
-def check_depth(text: bytes) -> None:
-    """Refuse deep nesting before a parser recurses into it. Works on whole strings, for speed."""
-    if len(text) < 4096 and text.count(b"[") + text.count(b"{") <= MAX_DEPTH:
-        return
+def count_values(text: bytes) -> int:
+    """No fewer than the names and values inside the text. Raises if they are too many to parse."""
+    count = len(text.translate(None, _NOT_SEPARATOR))
+    if count > MAX_VALUES:  # Perhaps most of them are in strings.
+        count = len(_outside_strings(text, None, _NOT_SEPARATOR_OR_QUOTE))
+    if count > MAX_VALUES:
+        raise TooLarge(f"The JSON holds over {MAX_VALUES:,} names and values. Send less at a time.")
+    return count
+
+
+def _outside_strings(text: bytes, table: bytes | None, dropped: bytes) -> bytes:
+    """Like `translate`, less what is in strings. Quotes must not be among the dropped."""
     if b"\\" in text:
         text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
-    # Dropping adjacent quotes in pairs leaves every bracket on its side of a string.
-    marks = text.translate(_ONE_KIND_OF_BRACKET, _NOT_STRUCTURE).replace(b'""', b"")
-    brackets = b"".join(marks.split(b'"')[::2])
+    # Dropping adjacent quotes in pairs leaves every mark on its side of a string.
+    marks = text.translate(table, dropped).replace(b'""', b"")
+    if b'"' not in marks:
+        return marks
+    kept, in_string = [], 0
+    for start in range(0, len(marks), _SLICE_BYTES):  # Splitting all at once takes much memory.
+        parts = marks[start : start + _SLICE_BYTES].split(b'"')
+        kept.append(b"".join(parts[in_string::2]))
+        in_string = (in_string + len(parts) - 1) % 2
+    return b"".join(kept)
+
+
+def check_depth(text: bytes) -> None:
+    """Refuse what is too deep or too dense to parse. Works on whole strings, for speed."""
+    if len(text) < 4096 and text.count(b"[") + text.count(b"{") <= MAX_DEPTH:
+        return
+    if len(text) > MAX_VALUES:
+        count_values(text)
+    brackets = _outside_strings(text, _ONE_KIND_OF_BRACKET, _NOT_STRUCTURE)
     for depth in range(MAX_DEPTH + 1):
         # With no pair left, any brackets are ones that were never closed.
         pairs_left = b"[]" in brackets

@@ -28,6 +28,7 @@ def listen(factory: str, host: str, port: int, workers: int, **options: Any) -> 
         log_config=_LOGGING,
         access_log=False,
         server_header=False,
+        http="onceward.cli.connection:Connection",
         ws="none",
         timeout_graceful_shutdown=_DRAIN_SECONDS,
         **options,

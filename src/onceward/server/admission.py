@@ -1,66 +1,110 @@
-"""Bounds on what one worker takes on at a time, so that overload cannot exhaust its memory."""
+"""Bounds on what one worker takes on at a time, so that overload cannot exhaust its memory.
+
+All of it is used from the event loop alone, so it needs no lock.
+"""
 
 import asyncio
+import ctypes
+import platform
 from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 from onceward.errors import Overloaded
+from onceward.jsontext import MAX_VALUES
+
+R = TypeVar("R")
 
 MAX_REQUESTS = 4096
-#: Bodies in memory at once. Parsed JSON takes several times the room of its text.
+#: Bodies in memory at once.
 MAX_HELD_BYTES = 16 * 1024 * 1024
 #: Small bodies have room of their own, so that large uploads cannot shut them out.
 SMALL_BYTES = 64 * 1024
 MAX_HELD_SMALL_BYTES = 8 * 1024 * 1024
-#: A burst of large bodies waits this long for room, unread, before it is refused.
+#: Parsed JSON can take forty times the room of its text, so its values are counted too.
+MAX_HELD_SMALL_VALUES = 250_000
+#: A burst waits this long for room before it is refused.
 WAIT_SECONDS = 2.0
+#: A body that waits for room may be in memory in part, so few may.
+_MAX_WAITING_BODIES = 64
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+class Room:
+    """A quantity that requests take shares of, in order of arrival."""
+
+    def __init__(self, capacity: int, max_waiting: int) -> None:
+        self._free = capacity
+        self._half = capacity // 2
+        self._max_waiting = max_waiting
+        self._waiting: deque[tuple[int, asyncio.Event]] = deque()
+
+    def is_ample(self, share: int) -> bool:
+        return self._free - share >= self._half
+
+    def take(self, share: int) -> bool:
+        """Take a share if that needs no wait."""
+        if self._waiting or share > self._free:
+            return False
+        self._free -= share
+        return True
+
+    async def wait_for(self, share: int) -> None:
+        """Take a share that `take` could not, or raise `Overloaded`."""
+        if len(self._waiting) >= self._max_waiting:
+            raise _overloaded()
+        turn = share, asyncio.Event()
+        self._waiting.append(turn)
+        try:
+            async with asyncio.timeout(WAIT_SECONDS):
+                await turn[1].wait()
+        except BaseException as error:
+            if not turn[1].is_set():
+                self._waiting.remove(turn)
+            self.give_back(share if turn[1].is_set() else 0)
+            if isinstance(error, TimeoutError):
+                raise _overloaded() from None
+            raise
+
+    def give_back(self, share: int) -> None:
+        self._free += share
+        while self._waiting and self._waiting[0][0] <= self._free:
+            wanted, admitted = self._waiting.popleft()
+            self._free -= wanted
+            admitted.set()
 
 
 class Admission:
-    """Used from the event loop alone, so it needs no lock."""
-
     def __init__(self) -> None:
         self.requests = 0
-        self._small_bytes = 0
-        self._large_bytes = 0
-        self._waiting: deque[tuple[int, asyncio.Event]] = deque()
+        self._small_bytes = Room(MAX_HELD_SMALL_BYTES, max_waiting=0)
+        self._large_bytes = Room(MAX_HELD_BYTES, _MAX_WAITING_BODIES)
+        self._small_values = Room(MAX_HELD_SMALL_VALUES, MAX_REQUESTS)
+        self._large_values = Room(MAX_VALUES, MAX_REQUESTS)
+        # More threads would only share the interpreter's lock, each with a heap of its own.
+        self._parser = ThreadPoolExecutor(1, "onceward-parser")
 
     def check(self) -> None:
         if self.requests > MAX_REQUESTS:
             raise _overloaded()
 
-    async def hold(self, size: int) -> None:
-        """Take room for a body, which `release` gives back."""
-        if size <= SMALL_BYTES:
-            if self._small_bytes + size > MAX_HELD_SMALL_BYTES:
-                raise _overloaded()
-            self._small_bytes += size
-            return
-        turn = size, asyncio.Event()
-        self._waiting.append(turn)
-        self._admit_waiting()
-        try:
-            async with asyncio.timeout(WAIT_SECONDS):
-                await turn[1].wait()
-        except BaseException as error:
-            if turn[1].is_set():
-                self.release(size)
-            else:
-                self._waiting.remove(turn)
-                self._admit_waiting()
-            raise _overloaded() if isinstance(error, TimeoutError) else error from None
+    def bytes_for(self, size: int) -> Room:
+        return self._small_bytes if size <= SMALL_BYTES else self._large_bytes
 
-    def release(self, size: int) -> None:
-        if size <= SMALL_BYTES:
-            self._small_bytes -= size
-        else:
-            self._large_bytes -= size
-            self._admit_waiting()
+    def values_for(self, size: int) -> Room:
+        return self._small_values if size <= SMALL_BYTES else self._large_values
 
-    def _admit_waiting(self) -> None:
-        while self._waiting and self._large_bytes + self._waiting[0][0] <= MAX_HELD_BYTES:
-            size, admitted = self._waiting.popleft()
-            self._large_bytes += size
-            admitted.set()
+    async def off_loop(self, work: Callable[..., R], *arguments: Any) -> R:
+        return await asyncio.get_running_loop().run_in_executor(self._parser, work, *arguments)
+
+
+def return_large_blocks_at_once() -> None:
+    """By itself, glibc keeps freed blocks of up to 32 MB for each thread that has used them."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2 * 1024 * 1024)
+        mallopt(_M_TRIM_THRESHOLD, 4 * 1024 * 1024)
 
 
 def _overloaded() -> Overloaded:

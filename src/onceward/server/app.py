@@ -14,7 +14,7 @@ from starlette.routing import Route
 
 from onceward.instance import Onceward
 from onceward.server import openapi
-from onceward.server.admission import Admission
+from onceward.server.admission import Admission, return_large_blocks_at_once
 from onceward.server.dispatch import Dispatcher
 from onceward.server.endpoints import (
     alerts,
@@ -38,6 +38,7 @@ def create_app(settings: Settings) -> Starlette:
     days = settings.event_retention_days
     once = Onceward(settings.url, event_retention=None if days is None else timedelta(days=days))
     admission = Admission()
+    return_large_blocks_at_once()
     endpoints = [endpoint for module in _MODULES for endpoint in module.api.endpoints]
     description = cache(lambda: openapi.document(endpoints))
 

@@ -1,11 +1,10 @@
 """One request to the server, as its handler sees it."""
 
-import asyncio
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from starlette.datastructures import QueryParams
 from starlette.types import Message, Receive, Scope
@@ -13,9 +12,11 @@ from starlette.types import Message, Receive, Scope
 from onceward.asgi import head_of, read_body
 from onceward.compression import gunzip
 from onceward.errors import TooLarge, UnsupportedEncoding, UploadStalled
-from onceward.http.body import too_large
+from onceward.fingerprint import canonical_json
+from onceward.http.body import STALL_SECONDS, too_large
 from onceward.instance import Onceward
-from onceward.server.admission import SMALL_BYTES, Admission
+from onceward.jsontext import count_values
+from onceward.server.admission import SMALL_BYTES, Admission, Room
 from onceward.server.settings import Settings
 
 R = TypeVar("R")
@@ -23,6 +24,7 @@ R = TypeVar("R")
 MAX_BODY_BYTES = 16 * 1024 * 1024
 #: A trickling upload holds room that others wait for.
 UPLOAD_SECONDS = 60
+_SLOWEST_BYTES_PER_SECOND = 1024
 #: A body whose size is not known beforehand takes room in these steps.
 _ROOM_SIZES = (SMALL_BYTES, 1024 * 1024, MAX_BODY_BYTES)
 #: Work on a larger body is done off the event loop.
@@ -48,6 +50,8 @@ class Call:
         self.once = once
         self.settings = settings
         self._held_bytes = 0
+        self._held_values: tuple[Room, int] | None = None
+        self._canonical: bytes | None = None
         self._receive = receive
         self._admission = admission
         self._body: bytes | None = None
@@ -72,26 +76,59 @@ class Call:
         return self._body
 
     async def digest(self, work: Callable[[bytes], R]) -> R:
-        """Apply a parser, or other work that grows with its size, to the body."""
+        """Apply a JSON parser to the body, once there is room for what it makes."""
         body = await self.body()
-        return work(body) if len(body) <= _INLINE_BYTES else await asyncio.to_thread(work, body)
+        if len(body) > _INLINE_BYTES:
+            return await self._digest_large(work, body)
+        if self._held_values is None:
+            room = self._admission.values_for(len(body))
+            # While there is plenty of room, assuming the worst is cheaper than counting.
+            count = len(body) if room.is_ample(len(body)) else count_values(body)
+            if not room.take(count):
+                await room.wait_for(count)
+            self._held_values = room, count
+        return work(body)
 
     def release(self) -> None:
         """Give back the room that the body took."""
-        self._admission.release(self._held_bytes)
+        self._admission.bytes_for(self._held_bytes).give_back(self._held_bytes)
         self._held_bytes = 0
+        if self._held_values:
+            room, count = self._held_values
+            room.give_back(count)
+        self._held_values = self._body = self._canonical = None
+
+    async def _digest_large(self, work: Callable[[bytes], R], body: bytes) -> R:
+        off_loop = self._admission.off_loop
+        if self._held_values is None:
+            room, count = self._admission.values_for(len(body)), await off_loop(count_values, body)
+            if not room.take(count):
+                await room.wait_for(count)
+            self._held_values = room, count
+            if self.header("idempotency-key"):
+                # The fingerprint needs a parse of its own, and there is room for one at a time.
+                with suppress(ValueError):  # The endpoint's parser names the cause.
+                    self._canonical = await off_loop(canonical_json, body)
+        if work is canonical_json and self._canonical:
+            return cast(R, self._canonical)
+        return await off_loop(work, body)
 
     async def _hold(self, size: int) -> None:
-        if size > self._held_bytes:
-            self.release()
-            await self._admission.hold(size)
-            self._held_bytes = size
+        held, rooms = self._held_bytes, self._admission.bytes_for
+        if size <= held:
+            return
+        # Waiting with room in hand could deadlock with another body that is growing too.
+        rooms(held).give_back(held)
+        self._held_bytes = 0
+        if not rooms(size).take(size):
+            await rooms(size).wait_for(size)
+        self._held_bytes = size
 
     async def _read(self, max_bytes: int) -> bytes:
         if (declared := self.head.declared_length()) > max_bytes:
             raise too_large(max_bytes)
         await self._hold(declared)
-        deadline = time.monotonic() + UPLOAD_SECONDS
+        began = time.monotonic()
         chunks: list[bytes] = []
         size = 0
 
@@ -103,8 +140,8 @@ class Call:
                 raise too_large(max_bytes)
             if size > self._held_bytes:  # It declared no length.
                 await self._hold(next(room for room in _ROOM_SIZES if room >= size))
-            if message.get("more_body") and time.monotonic() > deadline:
-                raise UploadStalled(f"The upload took over {UPLOAD_SECONDS} s. Send it again.")
+            if message.get("more_body"):
+                _check_pace(size, time.monotonic() - began)
             return message
 
         await read_body(receive, chunks.append)
@@ -117,4 +154,9 @@ class Call:
                 with suppress(TooLarge):
                     return gunzip(zipped, room)
         await self._hold(max_bytes)
-        return await asyncio.to_thread(gunzip, zipped, max_bytes)
+        return await self._admission.off_loop(gunzip, zipped, max_bytes)
+
+
+def _check_pace(size: int, seconds: float) -> None:
+    if seconds > min(UPLOAD_SECONDS, STALL_SECONDS + size / _SLOWEST_BYTES_PER_SECOND):
+        raise UploadStalled(f"The upload was still arriving after {seconds:.0f} s. Send it again.")

@@ -8,12 +8,15 @@ from onceward.customers import MAX_ALIAS_LENGTH, MAX_ALIASES, Customer
 from onceward.errors import InvalidInput
 from onceward.server.api import Api, NoQuery
 from onceward.server.call import Call
-from onceward.server.metronome.shapes import ById, Json, Name, Written
+from onceward.server.metronome.shapes import ById, Json, Name, Written, check_size
 from onceward.store.contract import Transaction
 
 api = Api()
 
 _MAX_LISTED = 100
+#: Besides its name and aliases. A whole page of customers must fit in memory.
+_MAX_CUSTOMER_BYTES = 32 * 1024
+_MAX_CUSTOMER_VALUES = 2000
 
 Alias = Annotated[str, Meta(min_length=1, max_length=MAX_ALIAS_LENGTH)]
 Aliases = Annotated[list[Alias], Meta(max_length=MAX_ALIASES)]
@@ -37,7 +40,9 @@ def create_customer(call: Call, tx: Transaction, body: CreateCustomer) -> object
     aliases = details.pop("ingest_aliases", [])
     if external_id := details.pop("external_id", None):
         aliases = list(dict.fromkeys([external_id, *aliases]))
-    name, custom_fields = details.pop("name"), details.pop("custom_fields", None)
+    name = details.pop("name")
+    check_size("customer", details, _MAX_CUSTOMER_BYTES, _MAX_CUSTOMER_VALUES)
+    custom_fields = details.pop("custom_fields", None)
     customer = call.once.customers.create.within(
         tx, name, ingest_aliases=aliases, custom_fields=custom_fields, details=details
     )

@@ -7,14 +7,17 @@ from itertools import islice
 from onceward.errors import InvalidInput, NotFound
 from onceward.resources import Resource
 from onceward.server.call import Call
-from onceward.server.metronome.shapes import Json
+from onceward.server.metronome.shapes import Json, check_size
 from onceward.store.contract import Transaction
 
 CONTRACT, CONTRACT_EDIT, COMMIT, CREDIT = "contract", "contract_edit", "commit", "credit"
 
 #: Python may store any data under these kinds. The API shows only what it has marked as its own.
 _MARK = "metronome_api"
-_SCAN = 500
+#: Lists hold many records in memory at once, so each is bounded.
+_SCAN = 50
+_MAX_RECORD_BYTES = 256 * 1024
+_MAX_RECORD_VALUES = 20_000
 
 
 class Records:
@@ -24,6 +27,7 @@ class Records:
 
     def create(self, kind: str, members: Json, parent: str | None) -> Json:
         data: Json = {**members, _MARK: True}
+        check_size(kind, members, _MAX_RECORD_BYTES, _MAX_RECORD_VALUES)
         key = data.pop("uniqueness_key", None)
         return _shown(
             self._resources.create.within(self._tx, kind, data, uniqueness_key=key, parent=parent)

@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from onceward import jsontext
+from onceward.errors import TooLarge
 from onceward.resources import MAX_KEY_LENGTH
 
 #: In a request, a part that is stored and returned as it came, with no look inside.
@@ -66,3 +67,12 @@ def check_number(number: Decimal) -> Decimal:
     if math.isinf(jsontext.exact_number(str(number))):
         raise ValueError(f"The number {number:.3e} is too large for a float")
     return number
+
+
+def check_size(what: str, members: Json, max_bytes: int, max_values: int) -> None:
+    text = jsontext.encode(members)
+    if len(text) > max_bytes or jsontext.count_values(text) > max_values:
+        raise TooLarge(
+            f"The {what} would take over {max_bytes:,} bytes or {max_values:,} names and values. "
+            "Keep bulky data elsewhere, and refer to it."
+        )

@@ -1,0 +1,105 @@
+"""What is costly to parse or unzip is refused or takes turns. The fixture checks the peak."""
+
+import gzip
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from onceward import InvalidInput, jsontext
+from onceward.jsontext import MAX_VALUES
+from tests.limits.support import MIB, array_of, ask, at_once, event_with, post, statuses
+from tests.models.machine import SEEDED
+from tests.models.values import json_values, spell
+from tests.support.metronome import ALERT, event
+
+KEY, GZIP = "Idempotency-Key: k", "Content-Encoding: gzip"
+DENSE = event_with(array_of(b"{}", 5_000_000))
+#: The costliest JSON for its number of values.
+CHAIN = b'{"a":' * 10 + b"1.5" + b"}" * 10
+
+
+def test_too_many_values_are_refused(server):
+    for path in ("/v1/ingest", "/v1/events/import", "/v1/batch", "/v1/customers"):
+        reply = ask(server, post(path, DENSE, KEY))
+        assert reply.status == 413
+        assert b"1,000,000 names and values" in reply.body
+
+
+def test_wide_events_and_text_full_of_punctuation_are_taken(server):
+    properties = {f"property_{n}": n + 0.5 for n in range(40)}
+    wide = json.dumps([event(f"e{n}", properties=properties) for n in range(10_000)]).encode()
+    assert json.loads(ask(server, post("/v1/ingest", wide, KEY)).body)["accepted"] == 10_000
+    text = event_with(array_of(b'"' + b"{[:," * 20 + b'"', 100_000))
+    assert ask(server, post("/v1/ingest", text)).status == 200
+
+
+@pytest.mark.parametrize("item", [CHAIN, b"1.5"], ids=["objects", "fractions"])
+def test_the_costliest_bodies_that_are_allowed_take_turns(server, item):
+    values = array_of(item, (MAX_VALUES - 100) // (jsontext.count_values(item) + 1))
+    # One emoji makes Python keep four bytes for each character of a string.
+    text = b'"%b"' % "🙂".encode().ljust(16 * MIB - len(values) - 1000)
+    bodies = [event_with(values, f"t{n}") for n in range(2)]
+    bodies.append(event_with(b"[%b,%b]" % (values, text)))
+    requests = [post("/v1/ingest", body, f"{KEY}{n}") for n, body in enumerate(bodies)]
+    assert statuses(at_once(server, requests)) - {503} == {200}
+    assert ask(server, requests[-1]).status == 200
+
+
+def test_many_small_dense_bodies_take_turns(server):
+    bodies = [event_with(array_of(CHAIN, 950), f"t{n}") for n in range(300)]
+    requests = [post("/v1/ingest", body, f"{KEY}{n}") for n, body in enumerate(bodies)]
+    assert statuses(at_once(server, requests)) - {503} == {200}
+
+
+def test_many_large_uploads_at_once(server):
+    request = post("/v1/ingest", event_with(b'"%b"' % (b"x" * 4 * MIB)))
+    assert statuses(at_once(server, [request] * 1000)) == {200, 503}
+
+
+def test_many_gzip_bombs_at_once(server):
+    bomb = gzip.compress(b" " * 40 * MIB)
+    assert statuses(at_once(server, [post("/v1/ingest", bomb, GZIP)] * 200)) - {503} == {413}
+    strangers = [post("/v1/batch", bomb, GZIP, token=None)] * 200
+    assert statuses(at_once(server, strangers)) - {503} == {413}
+
+
+def test_dense_bodies_from_strangers(server):
+    body = b'{"writeKey": "guess", "batch": %b}' % array_of(CHAIN, 15_000)
+    strangers = [post("/v1/batch", gzip.compress(body), GZIP, token=None)] * 30
+    assert statuses(at_once(server, strangers)) - {503} == {401}
+
+
+def test_huge_numbers_are_refused(server):
+    for number in (b"1e999999999", b"-1e-999999999", b"9" * 8 * MIB, b"0." + b"1" * 8 * MIB):
+        assert ask(server, post("/v1/ingest", event_with(number), KEY)).status == 400
+        alert = json.dumps(ALERT).encode().replace(b"500", number)
+        reply = ask(server, post("/v1/alerts/create", alert, KEY))
+        assert (reply.status, len(reply.body) < 1000) == (400, True)
+
+
+def test_a_record_too_large_to_list_is_refused(server):
+    for path, body in [
+        ("/v1/customers", {"name": "A", "custom_fields": {"notes": "x" * 40_000}}),
+        ("/v1/customers", {"name": "A", "billing_config": {"x": [0] * 3000}}),
+        ("/v1/alerts/create", ALERT | {"seat_filter": {"x": [0] * 30_000}}),
+    ]:
+        reply = ask(server, post(path, json.dumps(body).encode(), KEY))
+        assert (reply.status, b"would take over" in reply.body) == (413, True)
+
+
+def names_and_values(value):
+    if isinstance(value, dict):
+        return 1 + len(value) + sum(map(names_and_values, value.values()))
+    return 1 + (sum(map(names_and_values, value)) if isinstance(value, list) else 0)
+
+
+@settings(SEEDED, max_examples=100)
+@given(json_values, st.randoms(use_true_random=True))
+def test_values_are_never_undercounted(value, random):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jsontext, "_SLICE_BYTES", 3)
+        patch.setattr(jsontext, "MAX_VALUES", names_and_values(value) - 2)
+        with pytest.raises(InvalidInput):
+            jsontext.count_values(spell(value, random).encode())
