@@ -35,7 +35,7 @@ def test_wide_events_and_text_full_of_punctuation_are_taken(server):
     assert ask(server, post("/v1/ingest", text)).status == 200
 
 
-@pytest.mark.parametrize("item", [CHAIN, b"1.5"], ids=["objects", "fractions"])
+@pytest.mark.parametrize("item", [CHAIN, b"1.5", b"1e39"], ids=["objects", "fractions", "powers"])
 def test_the_costliest_bodies_that_are_allowed_take_turns(server, item):
     values = array_of(item, (MAX_VALUES - 100) // (jsontext.count_values(item) + 1))
     # One emoji makes Python keep four bytes for each character of a string.

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from starlette.datastructures import QueryParams
 from starlette.types import Message, Receive, Scope
@@ -14,6 +14,7 @@ from onceward.compression import gunzip
 from onceward.errors import TooLarge, UnsupportedEncoding, UploadStalled
 from onceward.fingerprint import canonical_json
 from onceward.http.body import STALL_SECONDS, too_large
+from onceward.http.fingerprint import fingerprint_of
 from onceward.instance import Onceward
 from onceward.jsontext import count_values
 from onceward.server.admission import SMALL_BYTES, Admission, Room
@@ -51,7 +52,7 @@ class Call:
         self.settings = settings
         self._held_bytes = 0
         self._held_values: tuple[Room, int] | None = None
-        self._canonical: bytes | None = None
+        self._fingerprint: bytes | None = None
         self._receive = receive
         self._admission = admission
         self._body: bytes | None = None
@@ -79,7 +80,9 @@ class Call:
         """Apply a JSON parser to the body, once there is room for what it makes."""
         body = await self.body()
         if len(body) > _INLINE_BYTES:
-            return await self._digest_large(work, body)
+            if self._held_values is None:
+                await self._prepare_large(body)
+            return await self._admission.off_loop(work, body)
         if self._held_values is None:
             room = self._admission.values_for(len(body))
             # While there is plenty of room, assuming the worst is cheaper than counting.
@@ -89,6 +92,9 @@ class Call:
             self._held_values = room, count
         return work(body)
 
+    async def fingerprint(self) -> bytes:
+        return self._fingerprint or await self.digest(self._fingerprint_of)
+
     def release(self) -> None:
         """Give back the room that the body took."""
         self._admission.bytes_for(self._held_bytes).give_back(self._held_bytes)
@@ -96,22 +102,21 @@ class Call:
         if self._held_values:
             room, count = self._held_values
             room.give_back(count)
-        self._held_values = self._body = self._canonical = None
+        self._held_values = self._body = None
 
-    async def _digest_large(self, work: Callable[[bytes], R], body: bytes) -> R:
+    def _fingerprint_of(self, body: bytes) -> bytes:
+        return fingerprint_of(self.head, canonical_json(body))
+
+    async def _prepare_large(self, body: bytes) -> None:
         off_loop = self._admission.off_loop
-        if self._held_values is None:
-            room, count = self._admission.values_for(len(body)), await off_loop(count_values, body)
-            if not room.take(count):
-                await room.wait_for(count)
-            self._held_values = room, count
-            if self.header("idempotency-key"):
-                # The fingerprint needs a parse of its own, and there is room for one at a time.
-                with suppress(ValueError):  # The endpoint's parser names the cause.
-                    self._canonical = await off_loop(canonical_json, body)
-        if work is canonical_json and self._canonical:
-            return cast(R, self._canonical)
-        return await off_loop(work, body)
+        room, count = self._admission.values_for(len(body)), await off_loop(count_values, body)
+        if not room.take(count):
+            await room.wait_for(count)
+        self._held_values = room, count
+        if self.header("idempotency-key"):
+            # The fingerprint needs a parse of its own, and there is room for one at a time.
+            with suppress(ValueError):  # The endpoint's parser names the cause.
+                self._fingerprint = await off_loop(self._fingerprint_of, body)
 
     async def _hold(self, size: int) -> None:
         held, rooms = self._held_bytes, self._admission.bytes_for

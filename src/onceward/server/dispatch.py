@@ -8,8 +8,6 @@ from starlette.types import Receive, Scope, Send
 
 from onceward.asgi import send_reply
 from onceward.errors import OncewardError
-from onceward.fingerprint import canonical_json
-from onceward.http.fingerprint import fingerprint_of
 from onceward.http.replies import error_reply, json_reply, replay
 from onceward.instance import Onceward
 from onceward.keys.outcome import Outcome
@@ -68,8 +66,7 @@ class Dispatcher:
         if (key := call.head.key()) is None:
             result = await once.store.submit(work.step, work.item, work.rows)
             return _committed(work, result, work.render(result))
-        fingerprint = fingerprint_of(call.head, await call.digest(canonical_json))
-        request = KeyRequest(("server", "", key), fingerprint)
+        request = KeyRequest(("server", "", key), await call.fingerprint())
         ran = await run_once(once.engine, once.store, request, self._policy, work)
         return (
             replay(ran) if isinstance(ran, Outcome) else _committed(work, ran.result, ran.outcome)

@@ -1,10 +1,12 @@
 """Events on PostgreSQL."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 
 from onceward.store.event_storage import ChunkCodec, hash_ids
 from onceward.store.postgres.sql import Sql
-from onceward.store.tables.events import CHUNK_EVENTS, Chunk, Draft
+from onceward.store.tables.events import CHUNK_EVENTS, PAGE_BYTES, Chunk, Draft, first_page
 
 # Sorted, so that two writers with ids in common cannot deadlock. Gives the ids that were known,
 # and looks for them only if there were any.
@@ -39,7 +41,21 @@ SELECT uuid_send(hash), chunk FROM onceward.event_ids
 WHERE hash = ANY ($1::text::uuid[]) AND expires_at > $2
 """
 
-_CHUNK = "last_position, accepted_at, events FROM onceward.chunks"
+# The length of a value is known without reading it.
+_BYTES_BEFORE = "sum(length(events)) OVER (ORDER BY last_position) - length(events)"
+
+_READ = f"""
+SELECT last_position, accepted_at, events FROM (
+    SELECT last_position, accepted_at, events, {_BYTES_BEFORE} AS before FROM onceward.chunks
+    WHERE org = $1 AND last_position > $2 AND last_position <= $3 + (
+        SELECT min(last_position) FROM onceward.chunks WHERE org = $1 AND last_position > $2
+    )
+) page WHERE before < $4 ORDER BY last_position
+"""
+
+_WITH_IDS = "FROM onceward.chunks WHERE id = ANY ($1::text::bigint[]) ORDER BY last_position"
+_PAGES = f"SELECT id, ({_BYTES_BEFORE}) / $2::bigint {_WITH_IDS}"
+_BY_ID = f"SELECT id, last_position, accepted_at, events {_WITH_IDS}"
 
 
 class PostgresEvents:
@@ -88,22 +104,18 @@ class PostgresEvents:
     def known(self, org: str, ids: Collection[str]) -> set[str]:
         return set().union(*self._locate(org, ids).values())
 
-    def chunks_of(self, org: str, ids: Collection[str]) -> list[tuple[Chunk, set[str]]]:
+    def chunks_of(self, org: str, ids: Collection[str]) -> Iterator[tuple[Chunk, set[str]]]:
         located = self._locate(org, ids)
-        rows = self._sql.rows(
-            f"SELECT id, {_CHUNK} WHERE id = ANY ($1::text::bigint[]) ORDER BY last_position",
-            _array(map(str, located)),
-        )
-        return [(self._codec.chunk(*columns), located[chunk]) for chunk, *columns in rows]
+        pages = [(chunk, 0) for chunk in located]
+        if len(pages) > 1:
+            pages = self._sql.rows(_PAGES, _array(map(str, located)), PAGE_BYTES)
+        for _, page in groupby(pages, itemgetter(1)):
+            for chunk, *columns in self._sql.rows(_BY_ID, _array(str(id) for id, _ in page)):
+                yield self._codec.chunk(*columns), located[chunk]
 
     def read(self, org: str, after: int, limit: int) -> list[Chunk]:
-        rows = self._sql.rows(
-            f"""SELECT {_CHUNK} WHERE org = $1 AND last_position > $2 AND last_position <= $3 + (
-                SELECT min(last_position) FROM onceward.chunks WHERE org = $1 AND last_position > $2
-            ) ORDER BY last_position""",
-            *(org, after, limit + CHUNK_EVENTS),
-        )
-        return [self._codec.chunk(*row) for row in rows]
+        rows = self._sql.rows(_READ, org, after, limit + CHUNK_EVENTS, PAGE_BYTES)
+        return first_page(self._codec.chunk(*row) for row in rows)
 
     def head(self, org: str) -> int:
         return self._sql.value("SELECT head FROM onceward.feeds WHERE org = $1", org) or 0

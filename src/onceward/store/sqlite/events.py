@@ -1,15 +1,28 @@
 """Events on SQLite. The one write lock makes it safe to look ids up and then add them."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import msgspec
 
 from onceward.store.event_storage import ChunkCodec, hash_ids
 from onceward.store.sqlite.id_index import IdIndex
 from onceward.store.sqlite.sql import Sql
-from onceward.store.tables.events import CHUNK_EVENTS, Chunk, Draft
+from onceward.store.tables.events import CHUNK_EVENTS, PAGE_BYTES, Chunk, Draft, first_page
 
 _CHUNK = "SELECT last_position, accepted_at, events FROM onceward_chunks"
+# The length of a blob is known without reading it. The LIMIT keeps blobs out of the window.
+_READ = f"""
+{_CHUNK} WHERE org = ?1 AND last_position > ?2 AND last_position <= (
+    SELECT max(last_position) FROM (
+        SELECT last_position, sum(size) OVER (ORDER BY last_position) - size AS before FROM (
+            SELECT last_position, length(events) AS size FROM onceward_chunks
+            WHERE org = ?1 AND last_position > ?2 AND last_position <= ?3 + (
+                SELECT min(last_position) FROM onceward_chunks WHERE org = ?1 AND last_position > ?2
+            ) LIMIT -1
+        )
+    ) WHERE before < ?4
+) ORDER BY last_position
+"""
 _LATEST = """
 SELECT coalesce((SELECT head FROM onceward_feeds WHERE org = ?), 0),
        coalesce((SELECT max(id) FROM onceward_chunks), 0)
@@ -64,20 +77,13 @@ class SqliteEvents:
     def known(self, org: str, ids: Collection[str]) -> set[str]:
         return set().union(*self._find(org, ids).values())
 
-    def chunks_of(self, org: str, ids: Collection[str]) -> list[tuple[Chunk, set[str]]]:
-        return [
-            (self._codec.chunk(*self._sql.rows(f"{_CHUNK} WHERE id = ?", chunk)[0]), found)
-            for chunk, found in sorted(self._find(org, ids).items())
-        ]
+    def chunks_of(self, org: str, ids: Collection[str]) -> Iterator[tuple[Chunk, set[str]]]:
+        for chunk, found in sorted(self._find(org, ids).items()):
+            yield self._codec.chunk(*self._sql.rows(f"{_CHUNK} WHERE id = ?", chunk)[0]), found
 
     def read(self, org: str, after: int, limit: int) -> list[Chunk]:
-        rows = self._sql.rows(
-            f"""{_CHUNK} WHERE org = ?1 AND last_position > ?2 AND last_position <= ?3 + (
-                SELECT min(last_position) FROM onceward_chunks WHERE org = ?1 AND last_position > ?2
-            ) ORDER BY last_position""",
-            *(org, after, limit + CHUNK_EVENTS),
-        )
-        return [self._codec.chunk(*row) for row in rows]
+        rows = self._sql.rows(_READ, org, after, limit + CHUNK_EVENTS, PAGE_BYTES)
+        return first_page(self._codec.chunk(*row) for row in rows)
 
     def head(self, org: str) -> int:
         return self._sql.value("SELECT head FROM onceward_feeds WHERE org = ?", org) or 0

@@ -1,12 +1,14 @@
 """Events in the store: a feed of chunks, and an index from each id to its chunk."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Protocol
 
 from msgspec import Struct
 
 #: The most in a chunk: enough to spread the cost of a row, few enough to decode for one's sake.
 CHUNK_EVENTS = 256
+#: A read ends with the chunk that takes it past this, so that large events make short pages.
+PAGE_BYTES = 4 * 1024 * 1024
 
 
 class Chunk(Struct, gc=False):
@@ -17,6 +19,16 @@ class Chunk(Struct, gc=False):
     accepted_at: int
     #: A JSON array.
     events: bytes
+
+
+def first_page(chunks: Iterable[Chunk]) -> list[Chunk]:
+    page, size = [], 0
+    for chunk in chunks:
+        page.append(chunk)
+        size += len(chunk.events)
+        if size >= PAGE_BYTES:
+            break
+    return page
 
 
 class Draft(Struct, gc=False):
@@ -40,11 +52,14 @@ class EventTable(Protocol):
 
     def known(self, org: str, ids: Collection[str]) -> set[str]: ...
 
-    def chunks_of(self, org: str, ids: Collection[str]) -> list[tuple[Chunk, set[str]]]:
+    def chunks_of(self, org: str, ids: Collection[str]) -> Iterator[tuple[Chunk, set[str]]]:
         """The chunks that hold these ids, in feed order, each with the ids found in it."""
 
     def read(self, org: str, after: int, limit: int) -> list[Chunk]:
-        """The chunks that hold the next `limit` events past a position, and perhaps more."""
+        """The chunks that hold the next `limit` events past a position, and perhaps more.
+
+        They are fewer if they reach `PAGE_BYTES`, but never none if there is one.
+        """
 
     def head(self, org: str) -> int:
         """The position of the newest event ever accepted, or 0."""
