@@ -219,12 +219,13 @@ def test_a_hung_handler_fails_at_its_deadline(repository, clock, gate):
             assert repository.wait(id).reason.reason_type == "JobDeadlineExceededReason"
 
 
-def test_jobs_taken_ahead_go_back_when_a_handler_turns_slow(once, repository, gate):
-    runs = Counter()
+def test_no_job_is_taken_ahead_of_a_free_runner(once, repository, gate):
+    runs, running = Counter(), set()
 
     @repository.job("t")
     def handle(payload):
         runs[current_job().id] += 1
+        running.add(once.jobs.depth().running)
         if payload["n"] == 100:
             gate.wait()
 
@@ -233,7 +234,7 @@ def test_jobs_taken_ahead_go_back_when_a_handler_turns_slow(once, repository, ga
         eventually(lambda: once.jobs.depth() == Depth(queued=299, running=1, outbox=0))
         gate.set()
         repository.wait("r399")
-    assert (len(runs), runs.total()) == (400, 400)
+    assert (len(runs), runs.total(), running) == (400, 400, {1})
 
 
 def test_stopping_finishes_what_has_started_and_leaves_the_rest(once, repository, gate):

@@ -6,8 +6,6 @@ import time
 from collections import Counter
 from contextlib import ExitStack, closing
 
-import pytest
-
 from tests.support.processes import eventually, python
 from tests.support.pubsub import Application
 
@@ -87,17 +85,15 @@ def test_random_kills_repeat_no_handler_and_lose_no_response(once, url, clock, n
     assert statuses["failed"] <= 2 * KILLS * CONCURRENCY
 
 
-@pytest.mark.parametrize(("option", "most_failed"), [("--lookahead", 257), ("--no-lookahead", 1)])
-def test_a_crash_among_very_short_jobs_fails_few(once, url, clock, tmp_path, option, most_failed):
+def test_a_crash_among_very_short_jobs_fails_only_its_own(once, url, clock, tmp_path):
     repository = once.jobs.repository("torture")
     repository.submit_many([("charge", f"r{n}", {"fatal": n == 150}) for n in range(450)])
-    with worker(tmp_path, url, "--concurrency", 1, option) as process:
+    with worker(tmp_path, url, "--concurrency", 1) as process:
         assert process.popen.wait(90) == 1
     clock.advance(30)
     with worker(tmp_path, url):
         eventually(lambda: len(repository.responses().items) == 450, 90)
-    assert repository.get("r150").status == "failed"
-    assert len(once.jobs.list(status="failed", limit=450)) <= most_failed
+    assert [job.id for job in once.jobs.list(status="failed")] == ["r150"]
     assert max(Counter(effects(tmp_path)).values()) == 1
 
 

@@ -1,8 +1,7 @@
 """The threads or tasks that run one job type in one worker.
 
-A runner works through a batch without a switch between jobs. A job is marked as running before
-its handler starts, so a killed worker fails what it had taken. That is why a crew takes jobs ahead
-of its free runners only when it can get through them in a few milliseconds.
+A job is marked as running before its handler starts, so a killed worker fails whatever it had
+taken. That is why a crew takes no job ahead of its free runners.
 """
 
 from __future__ import annotations
@@ -22,10 +21,6 @@ from onceward.store.tables.jobs import JobRecord
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Task
 
-_LOOKAHEAD_SECONDS = 0.005
-_MAX_LOOKAHEAD = 256
-#: A job taken ahead goes back to the queue if it has not started by then.
-GIVE_BACK_SECONDS = 0.1
 _OVERDUE = (
     "JobDeadlineExceededReason",
     "Its handler had not returned, so the work may or may not take effect.",
@@ -59,7 +54,6 @@ class Crew:
         self,
         handler: Handler,
         concurrency: int,
-        lookahead: bool,
         alarm: threading.Event,
         loop: Callable[[], AbstractEventLoop],
     ) -> None:
@@ -67,13 +61,10 @@ class Crew:
         self._abandoned: set[Run] = set()
         self._handler = handler
         self._concurrency = concurrency
-        self._max_lookahead = _MAX_LOOKAHEAD if lookahead and not handler.record.every_state else 0
-        self._lookahead = 0
         self._alarm = alarm
         self._loop = loop
         self._waiting: deque[Run] = deque()
-        self._done: deque[tuple[Run, Ending, float]] = deque()
-        self._delivered_at = 0.0
+        self._done: deque[tuple[Run, Ending]] = deque()
         self._lock = threading.Lock()
         self._runners = 0
         self._idle_threads = 0
@@ -82,29 +73,23 @@ class Crew:
 
     @property
     def room(self) -> int:
-        return self._concurrency + self._lookahead - len(self.held) - len(self._abandoned)
+        return self._concurrency - len(self.held) - len(self._abandoned)
 
     def deliver(self, jobs: list[JobRecord], start_by: float) -> None:
         runs = [Run(job, start_by) for job in jobs]
         self.held.update(runs)
         self._waiting.extend(runs)
-        self._delivered_at = time.monotonic()
         self._add_runners()
 
     def collect(self, *, stopping: bool) -> list[Ending]:
         """What has ended, and what should go back to the queue."""
         done = [self._done.popleft() for _ in range(len(self._done))]
-        endings = [ending for run, ending, _ in done if run in self.held]
+        endings = [ending for run, ending in done if run in self.held]
         for runs in (self.held, self._abandoned):
-            runs.difference_update([run for run, _, _ in done])
-        if done:
-            typical = sorted([seconds for _, _, seconds in done])[len(done) * 3 // 4]
-            fitting = int(_LOOKAHEAD_SECONDS / max(typical, 1e-6))
-            self._lookahead = min(fitting, self._lookahead + len(done), self._max_lookahead)
-        if stopping or time.monotonic() > self._delivered_at + GIVE_BACK_SECONDS:
-            self._lookahead = 0
+            runs.difference_update([run for run, _ in done])
+        if stopping:
             with suppress(IndexError):  # Whoever pops a run has it, so none both runs and returns.
-                while stopping or len(self.held) > self._concurrency:
+                while True:
                     run = self._waiting.pop()
                     self.held.remove(run)
                     endings.append(run.given_back())
@@ -160,7 +145,7 @@ class Crew:
             self._report(run, run.given_back())
 
     def _report(self, run: Run, ending: Ending) -> None:
-        self._done.append((run, ending, time.monotonic() - (run.started_at or 0)))
+        self._done.append((run, ending))
         if not self._alarm.is_set():
             self._alarm.set()
 

@@ -103,7 +103,7 @@ class Repository(Mechanism):
         self, *, concurrency: int = 10, lease: Duration = 30, lookahead: bool = True
     ) -> Worker:
         """A worker, not yet started, that runs up to `concurrency` jobs of each type at once."""
-        return Worker(self, concurrency, lease, lookahead)
+        return Worker(self, concurrency, lease)
 
     @operation
     async def declare(self) -> None:

@@ -9,7 +9,7 @@ import time
 from typing import TYPE_CHECKING, Self
 
 from onceward.errors import ConfigurationError, StoreUnavailable
-from onceward.jobs.crew import GIVE_BACK_SECONDS, Crew
+from onceward.jobs.crew import Crew
 from onceward.jobs.lifecycle import Ending, Exchange
 from onceward.times import Duration, duration_ms
 from onceward.waiting import run_blocking
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 MAX_CONCURRENCY = 10_000
 #: How soon an idle worker sees a job that another process submitted.
-_POLL_SECONDS = GIVE_BACK_SECONDS / 2
+_POLL_SECONDS = 0.05
 _SETTLE_SECONDS = 0.5
 _RETRY_SECONDS = 0.2
 #: So two renewals in a row may fail.
@@ -42,9 +42,7 @@ def check_concurrency(concurrency: int) -> int:
 class Worker:
     """Use it in `with`, or in `async with` to run async handlers on your own loop."""
 
-    def __init__(
-        self, repository: Repository, concurrency: int, lease: Duration, lookahead: bool
-    ) -> None:
+    def __init__(self, repository: Repository, concurrency: int, lease: Duration) -> None:
         if not repository.handlers:
             raise ConfigurationError(
                 f"{repository.id} has no handlers. Add one with @repository.job(type)."
@@ -58,7 +56,7 @@ class Worker:
         for name, handler in repository.handlers.items():
             handler.read  # noqa: B018 - A payload type that we cannot read is refused now.
             self._crews[name] = Crew(
-                handler, handler.concurrency or concurrency, lookahead, self._alarm, self._get_loop
+                handler, handler.concurrency or concurrency, self._alarm, self._get_loop
             )
         self._thread = threading.Thread(target=self._work, name="onceward-worker", daemon=True)
         self._loop: AbstractEventLoop | None = None
@@ -77,14 +75,14 @@ class Worker:
         self._thread.start()
         return self
 
-    def stop(self, timeout: float = 30) -> bool:
+    def stop(self, timeout: Duration = 30) -> bool:
         """Take no more jobs, and wait for those that have started. Says whether all ended."""
         self.drain(timeout)
         return self.join()
 
-    def drain(self, timeout: float) -> None:
+    def drain(self, timeout: Duration) -> None:
         """Begin to stop, without waiting."""
-        self._stop_by = time.monotonic() + timeout
+        self._stop_by = time.monotonic() + duration_ms("timeout", timeout, at_least_ms=0) / 1000
         self._alarm.set()
 
     def join(self) -> bool:
