@@ -68,7 +68,7 @@ def event_with(properties, id="t"):
 
 
 def array_of(item, count):
-    return b"[%b]" % b",".join([item] * count)
+    return b"[%b%b]" % ((item + b",") * (count - 1), item)
 
 
 async def read_reply(reader):

@@ -2,12 +2,13 @@
 
 import gzip
 import json
+from base64 import b64encode
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onceward import InvalidInput, jsontext
+from onceward import InvalidInput, Onceward, jsontext
 from onceward.jsontext import MAX_VALUES
 from tests.limits.support import MIB, array_of, ask, at_once, event_with, post, statuses
 from tests.models.machine import SEEDED
@@ -87,6 +88,37 @@ def test_a_record_too_large_to_list_is_refused(server):
     ]:
         reply = ask(server, post(path, json.dumps(body).encode(), KEY))
         assert (reply.status, b"would take over" in reply.body) == (413, True)
+
+
+@pytest.mark.parametrize("padding", [0, MIB])
+def test_a_segment_body_that_is_not_quite_json_can_have_a_key(server, padding):
+    def send(value):
+        body = b'{"messageId": "m", "properties": {"x": %b}}' % value
+        return ask(server, post("/v1/track", body.ljust(padding), KEY))
+
+    assert [send(value).status for value in (b"NaN", b"NaN", b"Infinity")] == [200, 200, 409]
+
+
+def test_dense_job_payloads(server, sqlite_url):
+    def push(id, values):
+        data = b64encode(b'{"payload": {"x": %b}}' % values).decode()
+        message = {"data": data, "attributes": {"modigieJobRequestId": id}}
+        path = "/v1/repositories/r1/jobTypes/work/requests"
+        return post(path, json.dumps({"message": message}).encode())
+
+    with Onceward(sqlite_url) as once:
+        repository = once.jobs.repository("r1")
+        repository.job("work")(lambda payload: payload)
+        repository.declare()
+    assert b"rejected" in ask(server, push("over", array_of(b"{}", 2_900_000))).body
+    within = [push(f"j{n}", array_of(b"1.5", 990_000)) for n in range(3)]
+    assert statuses(at_once(server, within)) - {503} == {200}
+
+
+def test_dense_segment_calls_that_take_the_lenient_parser(server):
+    for item, count in [(b"NaN", 990_000), (CHAIN, 47_000)]:
+        body = b'{"messageId": "m", "properties": {"x": %b, "y": NaN}}' % array_of(item, count)
+        assert json.loads(ask(server, post("/v1/track", body)).body)["dead_letters"] == 1
 
 
 def names_and_values(value):

@@ -2,9 +2,12 @@
 
 import asyncio
 import json
+import socket
 import sqlite3
-from contextlib import closing
+import time
+from contextlib import ExitStack, closing
 
+from onceward.cli.event_loop import Loop
 from tests.limits.support import at_once, exchange, head, post, statuses, tuned
 from tests.support.metronome import event
 from tests.support.processes import serve
@@ -83,3 +86,22 @@ def test_a_thousand_duplicates_at_the_server_run_once_beside_other_keys(once, ur
         replies = at_once(server, [create("hot" if n % 21 else n) for n in range(1050)])
     assert statuses(replies) == {200}
     assert len({reply.body for reply in replies}) == len(once.customers.list().items) == 51
+
+
+def test_a_busy_loop_takes_all_waiting_connections_in_a_few_turns():
+    async def turns_to_accept(count):
+        accepted, turns = [], 0
+        server = await asyncio.start_server(lambda _, out: accepted.append(out), "127.0.0.1", 0)
+        with ExitStack() as stack:
+            for _ in range(count):
+                stack.enter_context(socket.create_connection(server.sockets[0].getsockname()))
+            while len(accepted) < count:
+                time.sleep(0.02)
+                await asyncio.sleep(0)
+                turns += 1
+        for each in (*accepted, server):
+            each.close()
+        return turns
+
+    with asyncio.Runner(loop_factory=Loop) as runner:
+        assert runner.run(turns_to_accept(90)) < 20

@@ -3,7 +3,18 @@
 import json
 import random
 
-from tests.limits.support import MEMORY_CAP_MB, MIB, at_once, head, memory_mb, statuses
+from onceward.events.batch import Batch
+from tests.limits.support import (
+    MEMORY_CAP_MB,
+    MIB,
+    array_of,
+    at_once,
+    event_with,
+    head,
+    memory_mb,
+    post,
+    statuses,
+)
 from tests.support.metronome import event, http_at
 from tests.support.processes import TOKEN, serve
 
@@ -32,6 +43,9 @@ def test_the_feed_and_totals_of_large_events(once, url):
         replies = at_once(server, [[head("/v1/events")]] * 8)
         assert statuses(replies) == {200}
         assert json.loads(replies[0].body)["next"] == "1"
+        too_much = http.post("/v1/events/search", json={"transactionIds": IDS})
+        assert (too_much.status_code, "Search for fewer" in too_much.text) == (413, True)
+        assert len(http.post("/v1/events/search", json={"transactionIds": IDS[:3]}).json()) == 3
         assert memory_mb(server) < MEMORY_CAP_MB
 
 
@@ -40,3 +54,24 @@ def test_a_search_finds_small_events_among_large_ones(once):
     for id in IDS[:5]:
         once.events.ingest([event(f"large-{id}", properties={"x": noise}), event(id)])
     assert [found.transaction_id for found in once.events.search(IDS[::-1])] == IDS[:5]
+
+
+def test_reads_of_dense_events_at_once(once, url):
+    for id in IDS[:3]:
+        once.events.ingest(Batch.from_json(event_with(array_of(b"1.5", 990_000), id)))
+    search = post("/v1/events/search", json.dumps({"transactionIds": IDS}).encode())
+    with serve(url) as server:
+        replies = at_once(server, [[head("/v1/events")], search] * 2)
+        assert [reply.body.count(b"1.5,") // 989_999 for reply in replies] == [2, 3] * 2
+        assert memory_mb(server) < MEMORY_CAP_MB
+
+
+def test_large_dead_letters_come_in_short_pages(url):
+    with serve(url) as server, http_at(server.address, TOKEN) as http:
+        for id in IDS[:5]:
+            http.post("/v1/track", json={"messageId": id, "properties": {"x": "x" * 3 * MIB}})
+        pages, query = [], {}
+        while page := http.get("/v1/events/dead-letters", params=query).json()["dead_letters"]:
+            pages.append([letter["id"] for letter in page])
+            query["before"] = page[-1]["number"]
+    assert pages == [["t4", "t3"], ["t2", "t1"], ["t0"]]

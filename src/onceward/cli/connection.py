@@ -1,10 +1,14 @@
 """uvicorn's HTTP connection, with bounds on what a client can make it keep, and for how long."""
 
 import asyncio
+import time
+from itertools import chain
 from typing import Any
 
+from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
+from onceward.asgi import send_reply
 from onceward.errors import OncewardError, Overloaded, TooLarge, UploadStalled
 from onceward.http import body as bodies
 from onceward.http.replies import error_reply
@@ -18,7 +22,14 @@ MAX_UNREAD_BYTES = 16 * 1024 * 1024
 MAX_UNSENT_BYTES = 48 * 1024 * 1024
 #: This little is let in even when the buffers are full, so that health checks get through.
 _SLIGHT_BYTES = 2048
+#: Counting visits every connection, so it waits for this many bytes or, while full, seconds.
 _RECOUNT_BYTES = 2 * 1024 * 1024
+_RECOUNT_SECONDS = 0.05
+_AT_LIMIT = Overloaded("The server is at its limit, and did not begin this request. Retry shortly.")
+
+
+async def _shed(scope: Scope, receive: Receive, send: Send) -> None:
+    await send_reply(send, error_reply(_AT_LIMIT))
 
 
 class Buffers:
@@ -27,13 +38,17 @@ class Buffers:
     def __init__(self, connections: set[Any]) -> None:
         self._connections = connections
         self._until_recount = _RECOUNT_BYTES
+        self._full_until = 0.0
         #: The size of each reply that is waiting for its reader, oldest first.
         self.unsent: dict[Connection, int] = {}
 
     def admit(self, size: int) -> bool:
         self._until_recount -= size
         if self._until_recount < 0:
+            if time.monotonic() < self._full_until:
+                return False
             if sum(each.unread_bytes() for each in self._connections) > MAX_UNREAD_BYTES:
+                self._full_until = time.monotonic() + _RECOUNT_SECONDS
                 return False
             self._until_recount = _RECOUNT_BYTES
         return True
@@ -49,7 +64,7 @@ class Buffers:
 class Connection(HttpToolsProtocol):
     #: Bytes since the last that were a body's or ended a request: a head, or trailers.
     _head_bytes = 0
-    _last_head_bytes = 0
+    _crowded = False
     _last_seen: object = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -71,15 +86,17 @@ class Connection(HttpToolsProtocol):
         if self.parser is None:
             return
         size = len(data)
-        if size > _SLIGHT_BYTES and not self._buffers.admit(size) and not self._is_being_read():
-            self._refuse(Overloaded("The server is at its limit. Retry shortly."))
+        self._crowded = size > _SLIGHT_BYTES and not self._buffers.admit(size)
+        if self._crowded and self.cycle and self.cycle.more_body and self.cycle.body:
+            self._refuse(_AT_LIMIT)  # What came of this body before has not been taken yet.
             return
         self._head_bytes += size
         HttpToolsProtocol.data_received(self, data)
-        if self.parser and (
-            self._head_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS
-        ):
-            self._refuse_head()
+        if self._head_bytes and self.parser:
+            if self._head_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS:
+                self._refuse_head()
+            elif self._crowded:
+                self._refuse(_AT_LIMIT)
 
     def on_headers_complete(self) -> None:
         if len(self.pipeline) >= MAX_PIPELINED:  # The client must send the rest again.
@@ -88,17 +105,21 @@ class Connection(HttpToolsProtocol):
         if self.parser is None:
             return
         size = self._head_bytes  # This counts any body that came with the head.
-        if size > MAX_HEAD_BYTES:
-            size = len(self.url) + sum(len(name) + len(value) for name, value in self.headers)
+        if size > MAX_HEAD_BYTES or self._crowded:
+            size = self._head_size()
         if size > MAX_HEAD_BYTES or len(self.headers) > MAX_HEADERS:
             self._refuse_head()
+        elif self._crowded and size > _SLIGHT_BYTES:
+            self._refuse(_AT_LIMIT)
         else:
-            self._head_bytes, self._last_head_bytes = 0, size
+            # Shedding keeps the connection, since an overloaded loop is slow to accept another.
+            self.app = _shed if self._crowded else self.config.loaded_app
+            self._head_bytes = 0
             HttpToolsProtocol.on_headers_complete(self)
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
-        if self.parser:
+        if self.parser and self.app is not _shed:
             HttpToolsProtocol.on_body(self, body)
 
     def on_message_complete(self) -> None:
@@ -120,14 +141,12 @@ class Connection(HttpToolsProtocol):
         self._buffers.unsent.pop(self, None)
 
     def unread_bytes(self) -> int:
-        if not self.cycle or self.cycle.response_complete:
+        if not self.cycle or self.cycle.response_complete or self.app is _shed:
             return self._head_bytes
-        return self._head_bytes + max(self._last_head_bytes, len(self.cycle.body))
+        return self._head_bytes + self._head_size() + len(self.cycle.body)
 
-    def _is_being_read(self) -> bool:
-        """Whether a body is on its way, and what came of it so far has been taken."""
-        cycle = self.cycle
-        return bool(cycle and cycle.more_body and not cycle.body and not self._head_bytes)
+    def _head_size(self) -> int:
+        return len(self.url) + sum(map(len, chain.from_iterable(self.headers)))
 
     def _check_progress(self) -> None:
         """End a connection that has waited a whole period for its client, with nothing to show."""
@@ -163,7 +182,7 @@ class Connection(HttpToolsProtocol):
             lines = [b"%s: %s\r\n" % header for header in reply.headers]
             head = [STATUS_LINE[reply.status], *lines, b"connection: close\r\n\r\n"]
             self.transport.write(b"".join([*head, reply.body or b""]))
-        self.url, self._head_bytes, self._last_head_bytes = b"", 0, 0
+        self.url, self._head_bytes = b"", 0
         self.headers = []
         self.scope = None  # type: ignore[assignment]
         self.flow.resume_reading()

@@ -1,5 +1,6 @@
 """Runs an ASGI application until it is told to stop."""
 
+import sys
 from typing import Any
 
 #: How long SIGTERM waits for requests in flight.
@@ -28,6 +29,7 @@ def listen(factory: str, host: str, port: int, workers: int, **options: Any) -> 
         log_config=_LOGGING,
         access_log=False,
         server_header=False,
+        loop="auto" if sys.platform == "win32" else "onceward.cli.event_loop:Loop",
         http="onceward.cli.connection:Connection",
         ws="none",
         timeout_graceful_shutdown=_DRAIN_SECONDS,

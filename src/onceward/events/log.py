@@ -5,9 +5,11 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from msgspec import Raw
+
 from onceward import audit, jsontext
 from onceward.customers import Customers
-from onceward.errors import Conflict, InvalidInput, NotFound
+from onceward.errors import Conflict, InvalidInput, NotFound, TooLarge
 from onceward.events.batch import MAX_BATCH, Batch
 from onceward.events.dead_letters import DeadLetter, letter_of
 from onceward.events.feed import Feed
@@ -51,6 +53,8 @@ _Result = TypeVar("_Result", IngestResult, Sifted)
 MAX_CONSUMER_LENGTH = 255
 #: How many of the newest events `unmatched` looks at, unless it is told otherwise.
 NEWEST = 20_000
+#: The properties that one search may find.
+MAX_FOUND_BYTES = 16 * 1024 * 1024
 
 #: Another process may be the writer, and a pooler rules out LISTEN, so a waiting reader asks.
 _POLL_SECONDS = 0.05
@@ -58,7 +62,13 @@ _PAST_EVERY_NUMBER = 2**63 - 1
 #: A writer judges an event's age when it begins. Its id must not be swept before that writer ends.
 _SWEEP_GRACE_MS = 5 * MINUTE_MS
 
+
+class _UnparsedEvent(FeedEvent, gc=False):
+    properties: Raw = None  # type: ignore[assignment]
+
+
 _decode = jsontext.Reader(list[FeedEvent]).trusted
+_decode_unparsed = jsontext.Reader(list[_UnparsedEvent]).trusted
 
 
 def _heads(tx: Transaction, orgs: list[str]) -> list[int]:
@@ -91,24 +101,42 @@ class EventLog(Mechanism):
         return result
 
     @reads
-    def search(self, tx: Transaction, transaction_ids: Sequence[str]) -> list[FeedEvent]:
-        """The events with these ids, while the ids are remembered, in feed order."""
+    def search(
+        self, tx: Transaction, transaction_ids: Sequence[str], *, raw: bool = False
+    ) -> list[FeedEvent]:
+        """The events with these ids, while the ids are remembered, in feed order.
+
+        With `raw`, as in `read`, they may come to `MAX_FOUND_BYTES`.
+        """
         ids = check_texts("transaction_ids", transaction_ids, MAX_ID_LENGTH, MAX_BATCH)
-        found = [
-            event
-            for chunk, ids_in_chunk in tx.events.chunks_of(self.org, ids)
-            for event in _events_of(chunk)
-            if event.transaction_id in ids_in_chunk
-        ]
+        found: list[Any] = []
+        size = 0
+        for chunk, ids_in_chunk in tx.events.chunks_of(self.org, ids):
+            for event in _events_of(chunk, raw):
+                if event.transaction_id not in ids_in_chunk:
+                    continue
+                found.append(event)
+                if isinstance(text := found[-1].properties, Raw):
+                    found[-1].properties = text.copy()  # A view would keep its whole chunk.
+                    size += len(text)
+            if size > MAX_FOUND_BYTES and len(found) > 1:
+                raise TooLarge(
+                    f"The events found come to over {MAX_FOUND_BYTES:,} bytes. Search for fewer."
+                )
         return self._matched(tx, found)
 
     @reads
-    def read(self, tx: Transaction, after: str | None = None, limit: int = 1000) -> FeedPage:
-        """The next events of the feed. A cursor never skips or repeats one."""
+    def read(
+        self, tx: Transaction, after: str | None = None, limit: int = 1000, *, raw: bool = False
+    ) -> FeedPage:
+        """The next events of the feed, fewer if they are large. A cursor skips or repeats none.
+
+        With `raw`, properties stay JSON text, as `msgspec.Raw`: far cheaper to pass on.
+        """
         position = position_of(after)
         events: list[FeedEvent] = []
         for chunk in tx.events.read(self.org, position, check_limit(limit)):
-            events += _events_of(chunk)[position - chunk.last_position :]
+            events += _events_of(chunk, raw)[position - chunk.last_position :]
         if not events:
             self._check_reached(tx, position)
         del events[limit:]
@@ -116,15 +144,15 @@ class EventLog(Mechanism):
 
     @operation
     async def poll(
-        self, after: str | None = None, limit: int = 1000, *, wait: Duration = 0
+        self, after: str | None = None, limit: int = 1000, *, wait: Duration = 0, raw: bool = False
     ) -> FeedPage:
         """Like `read`, but if there is no event yet, wait that long for one."""
         deadline = time.monotonic() + duration_ms("wait", wait, at_least_ms=0) / 1000
-        page = await self.read.aio(after, limit)
+        page = await self.read.aio(after, limit, raw=raw)
         while not page.events and (left := deadline - time.monotonic()) > 0:
             await sleep(min(left, _POLL_SECONDS))
             if await self._store.submit(_HEAD, self.org) > position_of(after):
-                page = await self.read.aio(after, limit)
+                page = await self.read.aio(after, limit, raw=raw)
         return page
 
     def feed(
@@ -225,7 +253,7 @@ class EventLog(Mechanism):
     def dead_letters(
         self, tx: Transaction, id: str | None = None, limit: int = 100, *, before: int | None = None
     ) -> list[DeadLetter]:
-        """Newest first. `id` is a transaction id, and `before` a letter's number."""
+        """Newest first, fewer if large. `id` is a transaction id, `before` a letter's number."""
         wanted = None if id is None else check_text("id", id, MAX_NAME_LENGTH).encode()
         before = _PAST_EVERY_NUMBER if before is None else _check_number(before)
         rows = tx.dead_letters.newest(self.org, wanted, before, check_limit(limit))
@@ -290,8 +318,8 @@ class EventLog(Mechanism):
         return events
 
 
-def _events_of(chunk: Chunk) -> list[FeedEvent]:
-    events = _decode(chunk.events)
+def _events_of(chunk: Chunk, raw: bool) -> list[FeedEvent]:
+    events: list[Any] = (_decode_unparsed if raw else _decode)(chunk.events)
     accepted_at = from_ms(chunk.accepted_at)
     for position, event in enumerate(events, chunk.last_position - len(events) + 1):
         event.accepted_at = accepted_at

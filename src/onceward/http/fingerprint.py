@@ -5,7 +5,9 @@ respelled, but never mistakes one request for another.
 """
 
 import gzip
+import threading
 import zlib
+from collections.abc import Callable
 from hashlib import blake2b
 from operator import itemgetter
 from typing import IO, cast
@@ -15,6 +17,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from onceward.errors import TooLarge
 from onceward.fingerprint import canonical_json, digest
+from onceward.forking import around_fork
 from onceward.http.body import Body, chunks_of
 from onceward.http.head import Head
 
@@ -23,6 +26,22 @@ MAX_PARSED_BYTES = 16 * 1024 * 1024
 _MAX_FIELDS = 10_000
 #: Real content seldom shrinks a tenth as much.
 _MAX_ZIP_RATIO = 200
+#: No body this large is parsed on an event loop, which must not wait for a lock.
+_LARGE_BYTES = 256 * 1024
+
+
+class _Turn:
+    """Parsed text can take forty times its size, so a process parses one large body at a time."""
+
+    def __init__(self) -> None:
+        self.reset()
+        around_fork(in_child=self.reset)
+
+    def reset(self) -> None:
+        self.lock = threading.Lock()
+
+
+_turn = _Turn()
 
 
 def fingerprint(head: Head, body: Body) -> bytes:
@@ -63,12 +82,19 @@ def _content(content_type: bytes, body: Body) -> object:
             return "parts", _parts(content_type, body)
         if body.size <= MAX_PARSED_BYTES:
             if not media_type or media_type.endswith((b"/json", b"+json")):
-                return "json", canonical_json(body.open().read())
+                return "json", _parsed(canonical_json, body)
             if media_type == b"application/x-www-form-urlencoded":
-                return "form", _fields(body.open().read())
+                return "form", _parsed(_fields, body)
     except ValueError:
         pass
     return "bytes", _hash(body)
+
+
+def _parsed(parse: Callable[[bytes], object], body: Body) -> object:
+    if body.size <= _LARGE_BYTES:
+        return parse(body.open().read())
+    with _turn.lock:
+        return parse(body.open().read())
 
 
 def _hash(body: Body) -> bytes:

@@ -105,7 +105,10 @@ class Call:
         self._held_values = self._body = None
 
     def _fingerprint_of(self, body: bytes) -> bytes:
-        return fingerprint_of(self.head, canonical_json(body))
+        try:
+            return fingerprint_of(self.head, canonical_json(body))
+        except ValueError:  # Segment's endpoints take some text that is not quite JSON.
+            return fingerprint_of(self.head, ("bytes", body))
 
     async def _prepare_large(self, body: bytes) -> None:
         off_loop = self._admission.off_loop
@@ -115,8 +118,7 @@ class Call:
         self._held_values = room, count
         if self.header("idempotency-key"):
             # The fingerprint needs a parse of its own, and there is room for one at a time.
-            with suppress(ValueError):  # The endpoint's parser names the cause.
-                self._fingerprint = await off_loop(self._fingerprint_of, body)
+            self._fingerprint = await off_loop(self._fingerprint_of, body)
 
     async def _hold(self, size: int) -> None:
         held, rooms = self._held_bytes, self._admission.bytes_for

@@ -41,7 +41,8 @@ async def read_feed(call: Call) -> Outcome:
         if after is not None:
             raise InvalidInput("Send after or consumer, not both: a consumer has its own cursor.")
         after = await events.cursor_of.aio(query.consumer)
-    return render(await events.poll.aio(after, query.limit, wait=min(query.wait, MAX_WAIT_SECONDS)))
+    wait = min(query.wait, MAX_WAIT_SECONDS)
+    return render(await events.poll.aio(after, query.limit, wait=wait, raw=True))
 
 
 class SaveCursor(Struct):

@@ -36,7 +36,7 @@ class SearchEvents(Struct):
 def search_events(call: Call, tx: Transaction, body: SearchEvents) -> object:
     """Find the events of the last 34 days that have these ids."""
     once = call.once
-    events = once.events.search.within(tx, body.transaction_ids)
+    events = once.events.search.within(tx, body.transaction_ids, raw=True)
     customers = {
         id: {"id": id, "name": once.customers.get.within(tx, id).name}
         for id in {event.matched_customer_id for event in events}

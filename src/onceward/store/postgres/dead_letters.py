@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from onceward.store.postgres.sql import Sql
 from onceward.store.tables.dead_letters import LetterRow
+from onceward.store.tables.events import PAGE_BYTES
 
 # Numbered as given, then sorted, so that two writers with letters in common cannot deadlock.
 _ADD = """
@@ -30,10 +31,14 @@ class PostgresDeadLetters:
     ) -> list[tuple[int, int, bytes]]:
         only = () if transaction_id is None else (transaction_id,)
         return self._sql.rows(
-            f"""SELECT number, kept_at, document FROM onceward.dead_letters
-            WHERE org = $1 AND number < $2 {"AND transaction_id = $4" * len(only)}
-            ORDER BY number DESC LIMIT $3""",
-            *(org, before, limit, *only),
+            f"""SELECT number, kept_at, document FROM (
+                SELECT *, sum(length(document)) OVER (ORDER BY number DESC)
+                          - length(document) AS before
+                FROM onceward.dead_letters
+                WHERE org = $1 AND number < $2 {"AND transaction_id = $5" * len(only)}
+                ORDER BY number DESC LIMIT $3
+            ) page WHERE before < $4 ORDER BY number DESC""",
+            *(org, before, limit, PAGE_BYTES, *only),
         )
 
     def delete(self, org: str, numbers: Collection[int]) -> int:

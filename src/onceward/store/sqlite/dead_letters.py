@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from onceward.store.sqlite.sql import Sql
 from onceward.store.tables.dead_letters import LetterRow
+from onceward.store.tables.events import PAGE_BYTES
 
 
 class SqliteDeadLetters:
@@ -21,10 +22,16 @@ class SqliteDeadLetters:
     ) -> list[tuple[int, int, bytes]]:
         only = () if transaction_id is None else (transaction_id,)
         return self._sql.rows(
-            f"""SELECT number, kept_at, document FROM onceward_dead_letters
-            WHERE org = ?1 AND number < ?2 {"AND transaction_id = ?4" * len(only)}
-            ORDER BY number DESC LIMIT ?3""",
-            *(org, before, limit, *only),
+            f"""SELECT number, kept_at, document FROM onceward_dead_letters WHERE number IN (
+                SELECT number FROM (
+                    SELECT number, sum(size) OVER (ORDER BY number DESC) - size AS before FROM (
+                        SELECT number, length(document) AS size FROM onceward_dead_letters
+                        WHERE org = ?1 AND number < ?2 {"AND transaction_id = ?5" * len(only)}
+                        ORDER BY number DESC LIMIT ?3
+                    )
+                ) WHERE before < ?4
+            ) ORDER BY number DESC""",
+            *(org, before, limit, PAGE_BYTES, *only),
         )
 
     def delete(self, org: str, numbers: Collection[int]) -> int:
