@@ -3,10 +3,13 @@
 import re
 
 import httpx
+import psycopg
 import pytest
 
 from onceward.console.app import console_routes
 from tests.limits.world import populate, requests_about
+from tests.support.metronome import http_at
+from tests.support.processes import serve
 
 pytest_plugins = ["tests.support.tenants"]
 
@@ -90,3 +93,13 @@ def test_metrics_and_the_console_show_only_the_tokens_org(tenant, new_tenant, id
         assert other.http.get(page, params={"key": key}).status_code == 404
         assert other.http.post(page, params={"key": key}, data=form).status_code == 404
     assert tenant.once.keys.get(key).state == "done"
+
+
+def test_a_store_fault_is_told_to_the_log_and_not_to_strangers(postgres_url, postgres):
+    database = postgres_url.rpartition("/")[2]
+    with serve(postgres_url) as server, http_at(server.address, "guess") as stranger:
+        with psycopg.connect(postgres.new_database(), autocommit=True) as admin:
+            admin.execute(f'DROP DATABASE "{database}" WITH (FORCE)')
+        reply = stranger.get("/v1/customers")
+        assert reply.status_code >= 500
+        assert (database in reply.text, database in server.output) == (False, True)

@@ -7,7 +7,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from onceward.asgi import send_reply
-from onceward.errors import OncewardError
+from onceward.errors import ConfigurationError, OncewardError, Overloaded, StoreUnavailable
 from onceward.http.replies import error_reply, json_reply, replay
 from onceward.instance import Onceward
 from onceward.keys.outcome import Outcome
@@ -46,7 +46,7 @@ class Dispatcher:
             admission.check()
             reply = await self._answer(call)
         except OncewardError as error:
-            reply = error_reply(error)
+            reply = error_reply(_fit_to_show(error))
         except ClientDisconnect:
             return
         except Exception:
@@ -71,6 +71,19 @@ class Dispatcher:
         return (
             replay(ran) if isinstance(ran, Outcome) else _committed(work, ran.result, ran.outcome)
         )
+
+
+def _fit_to_show(error: OncewardError) -> OncewardError:
+    """A store's fault may name hosts, files and users, and even strangers can meet it."""
+    if isinstance(error, Overloaded) or not isinstance(
+        error, StoreUnavailable | ConfigurationError
+    ):
+        return error
+    log.warning("The store cannot be used: %s", error)
+    return type(error)(
+        "The store cannot be used just now, and the server's log has the cause. "
+        "Retry with the same key or ids."
+    )
 
 
 def _committed(work: Work[Any], result: object, reply: Outcome) -> Outcome:
