@@ -11,6 +11,7 @@ app = typer.Typer(
     help="Make a retried operation take effect once.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode=None,  # Rich's help is slow to load, and cuts the names of variables short.
     pretty_exceptions_enable=False,  # They would print local variables, which may hold secrets.
 )
 for module in (serve, proxy, jobs, events, operations):

@@ -13,7 +13,7 @@ from typing import IO, Annotated, Any, Literal
 import typer
 
 from onceward.cli.event_options import Customer, EventType, Since, Until
-from onceward.cli.options import AsJson, Org, StoreUrl, open_store
+from onceward.cli.options import AsJson, Org, StoreUrl, open_existing_store, open_store
 from onceward.cli.output import print_json, print_line
 from onceward.errors import InvalidInput
 from onceward.events.scan import Selection
@@ -162,7 +162,7 @@ def export(
     selection = Selection(since, until, customer, event_type)
     output = None if str(output) == "-" else output
     format = format or ("csv" if output and ".csv" in output.suffixes else "jsonl")
-    with open_store(store) as once:
+    with open_existing_store(store) as once:
         job = Export(once.org(org), selection, format)
         with _written(output) as file, _progress(job.scan.end, shown=bool(output)) as advance:
             on_terminal = file.isatty()
@@ -250,7 +250,7 @@ def forward(
     """Send the feed on to a Metronome-style ingest endpoint, from where it last stopped."""
     from onceward.transfer.forwarding import Forwarder
 
-    with open_store(store) as once:
+    with open_existing_store(store) as once:
         forwarder = Forwarder(once.org(org), to, token, consumer, _tell)
         counts = forwarder.counts
         _tell(f"Forwarding to {forwarder.remote.location} as the consumer {forwarder.consumer}")

@@ -6,7 +6,7 @@ import typer
 
 from onceward.cli import event_files
 from onceward.cli.event_options import Customer, EventType, Since, Until
-from onceward.cli.options import AsJson, Limit, Org, StoreUrl, Who, Why, open_store
+from onceward.cli.options import AsJson, Limit, Org, StoreUrl, Who, Why, open_existing_store
 from onceward.cli.output import print_json, print_line, print_table
 from onceward.events.totals import DIMENSIONS
 from onceward.instance import DEFAULT_URL
@@ -45,7 +45,7 @@ def usage(
     as_json: AsJson = False,
 ) -> None:
     """Count events, and add up a property exactly."""
-    with open_store(store) as once:
+    with open_existing_store(store) as once:
         found = once.org(org).events.usage(
             sum=sum, by=by, since=since, until=until, customer=customer, event_type=event_type
         )
@@ -84,7 +84,7 @@ def dead_letters(
     as_json: AsJson = False,
 ) -> None:
     """List Segment calls that could not become events, and events that a vendor refused."""
-    with open_store(store) as once:
+    with open_existing_store(store) as once:
         letters = once.org(org).events.dead_letters(id, limit, before=before)
     if as_json:
         print_json(letters)
@@ -105,7 +105,7 @@ def delete_dead_letters(
     org: Org = DEFAULT_ORG,
 ) -> None:
     """Delete dead letters that have been dealt with."""
-    with open_store(store) as once:
+    with open_existing_store(store) as once:
         deleted = once.org(org).events.delete_dead_letters(numbers, why=why, who=who)
     print_line(f"{deleted:,} deleted.")
 
@@ -115,7 +115,7 @@ def consumers(
     store: StoreUrl = DEFAULT_URL, org: Org = DEFAULT_ORG, as_json: AsJson = False
 ) -> None:
     """List the named readers of the feed, and how many events each is behind."""
-    with open_store(store) as once:
+    with open_existing_store(store) as once:
         found = once.org(org).events.consumers()
     if as_json:
         print_json(found)
@@ -132,6 +132,6 @@ def delete_consumer(
     name: str, why: Why, who: Who = None, store: StoreUrl = DEFAULT_URL, org: Org = DEFAULT_ORG
 ) -> None:
     """Forget a consumer's cursor. A reader with its name will start from the first event."""
-    with open_store(store) as once:
+    with open_existing_store(store) as once:
         once.org(org).events.delete_consumer(name, why=why, who=who)
     print_line(f"Deleted {name}.")

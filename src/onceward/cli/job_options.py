@@ -1,22 +1,13 @@
 """Options that `serve`, `worker` and `pubsub setup` share."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from onceward.cli.options import option
 from onceward.errors import ConfigurationError
 from onceward.pubsub.names import Names
 from onceward.pubsub.push import PushSender, PushVerifier
-
-JOBS = "Jobs"
-_PUBSUB = "Pub/Sub"
-
-
-def _option(panel: str, name: str, help: str, *flags: str, **settings: Any) -> Any:
-    return typer.Option(
-        *flags, envvar=f"ONCEWARD_{name}", help=help, rich_help_panel=panel, **settings
-    )
-
 
 Target = Annotated[
     str,
@@ -29,38 +20,36 @@ ModuleStore = Annotated[
     ),
 ]
 Concurrency = Annotated[
-    int, _option(JOBS, "CONCURRENCY", "How many jobs of each type a process runs at once.", min=1)
+    int, option("CONCURRENCY", "How many jobs of each type a process runs at once.", min=1)
 ]
 LeaseSeconds = Annotated[
-    float, _option(JOBS, "LEASE_SECONDS", "How long a silent worker keeps its jobs.", min=0.1)
+    float, option("LEASE_SECONDS", "How long a silent worker keeps its jobs.", min=0.1)
 ]
 DrainSeconds = Annotated[
-    float, _option(JOBS, "DRAIN_SECONDS", "How long a stop waits for running jobs.", min=0)
+    float, option("DRAIN_SECONDS", "How long a stop waits for running jobs.", min=0)
 ]
 Lookahead = Annotated[
-    bool, _option(JOBS, "LOOKAHEAD", "Take up to 5 ms of very short jobs ahead of their start.")
+    bool, option("LOOKAHEAD", "Take up to 5 ms of very short jobs ahead of their start.")
 ]
 Project = Annotated[
     str | None,
-    _option(
-        _PUBSUB,
+    option(
         "PUBSUB_PROJECT",
         "The Google Cloud project. Without it, Pub/Sub is not used.",
-        *("--pubsub-project", "--project"),
+        "--pubsub-project",
     ),
 ]
-RequestTopic = Annotated[str, _option(_PUBSUB, "REQUEST_TOPIC", "Each job type's topic.")]
+RequestTopic = Annotated[str, option("REQUEST_TOPIC", "Each job type's topic.")]
 RequestSubscription = Annotated[
-    str, _option(_PUBSUB, "REQUEST_SUBSCRIPTION", "Each job type's subscription.")
+    str, option("REQUEST_SUBSCRIPTION", "Each job type's subscription.")
 ]
-ResponseTopic = Annotated[str, _option(_PUBSUB, "RESPONSE_TOPIC", "Where responses go.")]
+ResponseTopic = Annotated[str, option("RESPONSE_TOPIC", "Where responses go.")]
 ResponseSubscription = Annotated[
-    str, _option(_PUBSUB, "RESPONSE_SUBSCRIPTION", "Where the application reads responses.")
+    str, option("RESPONSE_SUBSCRIPTION", "Where the application reads responses.")
 ]
 PullBatch = Annotated[
     int,
-    _option(
-        _PUBSUB,
+    option(
         "PULL_BATCH",
         "The most messages in one pull. 0 if they are pushed.",
         min=0,
@@ -68,14 +57,14 @@ PullBatch = Annotated[
     ),
 ]
 PushAudience = Annotated[
-    str | None, _option(_PUBSUB, "PUSH_AUDIENCE", "The audience of the push subscription's tokens.")
+    str | None, option("PUSH_AUDIENCE", "The audience of the push subscription's tokens.")
 ]
 PushServiceAccount = Annotated[
-    str | None, _option(_PUBSUB, "PUSH_SERVICE_ACCOUNT", "The email of the account that pushes.")
+    str | None, option("PUSH_SERVICE_ACCOUNT", "The email of the account that pushes.")
 ]
-PushOrg = Annotated[str, _option(_PUBSUB, "PUSH_ORG", "The org that this account acts for.")]
+PushOrg = Annotated[str, option("PUSH_ORG", "The org that this account acts for.")]
 PushCertsUrl = Annotated[
-    str, _option(_PUBSUB, "PUSH_CERTS_URL", "Where the certificates for push tokens are.")
+    str, option("PUSH_CERTS_URL", "Where the certificates for push tokens are.")
 ]
 
 

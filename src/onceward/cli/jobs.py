@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from onceward.cli import worker
-from onceward.cli.options import AsJson, Limit, Org, StoreUrl, Who, Why, open_store
+from onceward.cli.options import AsJson, Limit, Org, StoreUrl, Who, Why, open_existing_store
 from onceward.cli.output import print_fields, print_json, print_line, print_table
 from onceward.errors import InvalidInput, NotFound
 from onceward.instance import DEFAULT_URL, Onceward
@@ -39,7 +39,7 @@ def list_jobs(
     as_json: AsJson = False,
 ) -> None:
     """List jobs, newest first."""
-    with open_store(store) as once:
+    with open_existing_store(store) as once:
         found = once.org(org).jobs.list(repository, status, limit)
     if as_json:
         return print_json(found)
@@ -69,7 +69,7 @@ def discards(
     as_json: AsJson = False,
 ) -> None:
     """List the requests that made no job, newest first."""
-    with open_store(store) as once:
+    with open_existing_store(store) as once:
         found = once.org(org).jobs.discards(id, limit)
     if as_json:
         return print_json(found)
@@ -92,7 +92,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show one job."""
-    with open_store(store) as once:
+    with open_existing_store(store) as once:
         job = _find(once.org(org), id, repository)
     if as_json:
         return print_json(job)
@@ -123,7 +123,7 @@ def cancel(
     as_json: AsJson = False,
 ) -> None:
     """Cancel a job that has not started."""
-    with open_store(store) as once:
+    with open_existing_store(store) as once:
         job = _find(once.org(org), id, repository)
         job = once.org(org).jobs.repository(job.repository.id).cancel(job.id, why=why, who=who)
     return print_json(job) if as_json else print_line(f"Canceled {job.name}.")
@@ -140,7 +140,7 @@ def resend(
     as_json: AsJson = False,
 ) -> None:
     """Send a job's final response again. Nothing runs."""
-    with open_store(store) as once:
+    with open_existing_store(store) as once:
         job = _find(once.org(org), id, repository)
         job = once.org(org).jobs.repository(job.repository.id).resend(job.id, why=why, who=who)
     return print_json(job) if as_json else print_line(f"Queued the response of {job.name} again.")

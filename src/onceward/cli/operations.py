@@ -96,7 +96,7 @@ def backup(
 
 
 @app.command()
-def console(store: StoreUrl = DEFAULT_URL, host: Host = "127.0.0.1", port: Port = 8418) -> None:
+def console(store: StoreUrl = DEFAULT_URL, host: Host = "127.0.0.1", port: Port = 8419) -> None:
     """Serve the console and /metrics alone, for an application that uses the library."""
     from onceward.server.worker import SETTINGS_VARIABLE
 

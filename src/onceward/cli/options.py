@@ -1,6 +1,6 @@
 """Options that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -35,6 +35,10 @@ Why = Annotated[
 Limit = Annotated[
     int, typer.Option(envvar="ONCEWARD_LIMIT", min=1, max=MAX_PAGE, help="How many to show.")
 ]
+
+
+def option(variable: str, help: str, *flags: str, **settings: Any) -> Any:
+    return typer.Option(*flags, envvar=f"ONCEWARD_{variable}", help=help, **settings)
 
 
 def open_store(url: str) -> Onceward:

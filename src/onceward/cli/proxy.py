@@ -1,13 +1,13 @@
 """`onceward proxy`."""
 
 import os
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 import typer
 
 from onceward.cli.listening import address, listen
-from onceward.cli.options import Host, Port, StoreUrl, Workers, open_store
+from onceward.cli.options import Host, Port, StoreUrl, Workers, open_store, option
 from onceward.instance import DEFAULT_URL
 from onceward.keys.steps import SWEEP
 from onceward.waiting import run_blocking
@@ -15,57 +15,53 @@ from onceward.waiting import run_blocking
 app = typer.Typer()
 
 
-def _option(variable: str, text: str, *names: str, **limits: Any) -> Any:
-    return typer.Option(*names, envvar=f"ONCEWARD_{variable}", help=text, **limits)
-
-
 @app.command()
 def proxy(
-    upstream: Annotated[str, _option("UPSTREAM", "The service to stand before.", metavar="URL")],
+    upstream: Annotated[str, option("UPSTREAM", "The service to stand before.", metavar="URL")],
     store: StoreUrl = DEFAULT_URL,
     host: Host = "127.0.0.1",
     port: Port = 8418,
     workers: Workers = 1,
     caller_header: Annotated[
         str | None,
-        _option(
+        option(
             "CALLER_HEADER",
             "The header that identifies the caller. Clients must be unable to forge it.",
         ),
     ] = None,
     required: Annotated[
-        bool, _option("REQUIRED", "Refuse a guarded request that has no key.", "--required")
+        bool, option("REQUIRED", "Refuse a guarded request that has no key.", "--required")
     ] = False,
     include: Annotated[
-        list[str] | None, _option("INCLUDE", "Guard only this path and below. May be repeated.")
+        list[str] | None, option("INCLUDE", "Guard only this path and below. May be repeated.")
     ] = None,
     exclude: Annotated[
-        list[str] | None, _option("EXCLUDE", "Do not guard this path or below. May be repeated.")
+        list[str] | None, option("EXCLUDE", "Do not guard this path or below. May be repeated.")
     ] = None,
     timeout: Annotated[
-        float, _option("TIMEOUT", "Seconds that the upstream may stay silent.", min=0.001)
+        float, option("TIMEOUT", "Seconds that the upstream may stay silent.", min=0.001)
     ] = 60,
     keep_host: Annotated[
-        bool, _option("KEEP_HOST", "Send the client's Host header, not the upstream's name.")
+        bool, option("KEEP_HOST", "Send the client's Host header, not the upstream's name.")
     ] = True,
     key_retention_hours: Annotated[
-        float, _option("KEY_RETENTION_HOURS", "How long keys are remembered.", min=24)
+        float, option("KEY_RETENTION_HOURS", "How long keys are remembered.", min=24)
     ] = 24,
     lease: Annotated[
-        float, _option("LEASE", "Seconds from the proxy's death until its keys turn unknown.")
+        float, option("LEASE", "Seconds from the proxy's death until its keys turn unknown.")
     ] = 30,
-    wait: Annotated[float, _option("WAIT", "Seconds that a duplicate waits for the first.")] = 10,
+    wait: Annotated[float, option("WAIT", "Seconds that a duplicate waits for the first.")] = 10,
     on_crash: Annotated[
-        Literal["hold", "rerun"], _option("ON_CRASH", "What a retry of an unknown key does.")
+        Literal["hold", "rerun"], option("ON_CRASH", "What a retry of an unknown key does.")
     ] = "hold",
     mismatch_status: Annotated[
-        int, _option("MISMATCH_STATUS", "409 or 422, for a key reused with another request.")
+        int, option("MISMATCH_STATUS", "409 or 422, for a key reused with another request.")
     ] = 409,
     max_body_bytes: Annotated[
-        int | None, _option("MAX_BODY_BYTES", "The largest upload under a key. By default 1 GiB.")
+        int | None, option("MAX_BODY_BYTES", "The largest upload under a key. By default 1 GiB.")
     ] = None,
     max_reply_bytes: Annotated[
-        int | None, _option("MAX_REPLY_BYTES", "The largest reply kept. By default 1 MiB.")
+        int | None, option("MAX_REPLY_BYTES", "The largest reply kept. By default 1 MiB.")
     ] = None,
 ) -> None:
     """Give an unmodified HTTP service idempotency keys."""

@@ -63,7 +63,6 @@ def serve(
             envvar="ONCEWARD_JOBS",
             metavar="MODULE:ATTR",
             help="Run this repository's jobs inside the server. May be repeated.",
-            rich_help_panel=job_options.JOBS,
         ),
     ] = None,
     concurrency: job_options.Concurrency = 10,
