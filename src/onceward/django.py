@@ -1,12 +1,16 @@
 """`Idempotency-Key` for Django, under WSGI or ASGI."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Callable
 from io import BytesIO
+from pathlib import Path
 from typing import Any
 
+import django
 from asgiref.sync import async_to_sync, iscoroutinefunction, markcoroutinefunction, sync_to_async
 from django.conf import settings
+from django.db import connections
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.template.response import SimpleTemplateResponse
 from django.utils.module_loading import import_string
@@ -21,6 +25,7 @@ from onceward.http.streams import Pulled, Stream
 from onceward.instance import Onceward
 from onceward.keys.attempt import Guarded
 from onceward.keys.outcome import Outcome
+from onceward.operations.backup import store_file
 from onceward.waiting import is_blocking, run_blocking
 
 __all__ = ["IdempotencyMiddleware", "signed_in_user"]
@@ -47,8 +52,36 @@ def _policy_from_settings() -> HttpPolicy:
         if isinstance(options.get(name), str) and "." in options[name]:
             options[name] = import_string(options[name])
     if "once" not in options:
-        options["once"] = Onceward(options.pop("url", None))
-    return HttpPolicy(**options)
+        url = options.pop("url", None) or os.environ.get("ONCEWARD_URL")
+        if not url:
+            raise ConfigurationError(
+                'Name the store in your settings: ONCEWARD = {"url": BASE_DIR / "onceward.db"}. '
+                "Or set the environment variable ONCEWARD_URL."
+            )
+        options["once"] = Onceward(f"sqlite:///{url}" if isinstance(url, Path) else url)
+    elif "url" in options:
+        raise ConfigurationError('The ONCEWARD setting takes "url" or "once", not both.')
+    policy = HttpPolicy(**options)
+    if file := store_file(options["once"].store):
+        _take_turns_on(file)
+    return policy
+
+
+def _take_turns_on(file: Path) -> None:
+    """If Django uses the store's SQLite file too, have its transactions wait for the write lock.
+
+    By default, one that reads and then writes fails at once if we have written in between.
+    """
+    for connection in connections.all():
+        database = connection.settings_dict  # Shared with the connections of other threads.
+        if (
+            connection.vendor == "sqlite"
+            and django.VERSION >= (5, 1)
+            and os.path.realpath(database["NAME"]) == os.path.realpath(file)
+            and "transaction_mode" not in database["OPTIONS"]
+        ):
+            database["OPTIONS"]["transaction_mode"] = "IMMEDIATE"
+            vars(connection)["transaction_mode"] = "IMMEDIATE"  # It may be open already.
 
 
 class IdempotencyMiddleware:

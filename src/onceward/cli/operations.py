@@ -97,7 +97,7 @@ def backup(
 
 @app.command()
 def console(store: StoreUrl = DEFAULT_URL, host: Host = "127.0.0.1", port: Port = 8419) -> None:
-    """Serve the console and /metrics alone, for an application that uses the library."""
+    """Serve the console and /metrics alone, without the HTTP API."""
     from onceward.server.worker import SETTINGS_VARIABLE
 
     token = os.environ.get("ONCEWARD_TOKEN") or None

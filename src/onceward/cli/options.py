@@ -30,7 +30,7 @@ Who = Annotated[
 ]
 Why = Annotated[
     str,
-    typer.Option("--why", "--reason", envvar="ONCEWARD_WHY", help="The reason, kept on record."),
+    typer.Option("--why", envvar="ONCEWARD_WHY", help="The reason, kept on record."),
 ]
 Limit = Annotated[
     int, typer.Option(envvar="ONCEWARD_LIMIT", min=1, max=MAX_PAGE, help="How many to show.")
