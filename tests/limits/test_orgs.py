@@ -3,7 +3,6 @@
 import re
 
 import httpx
-import psycopg
 import pytest
 
 from onceward.console.app import console_routes
@@ -95,11 +94,11 @@ def test_metrics_and_the_console_show_only_the_tokens_org(tenant, new_tenant, id
     assert tenant.once.keys.get(key).state == "done"
 
 
-def test_a_store_fault_is_told_to_the_log_and_not_to_strangers(postgres_url, postgres):
-    database = postgres_url.rpartition("/")[2]
-    with serve(postgres_url) as server, http_at(server.address, "guess") as stranger:
-        with psycopg.connect(postgres.new_database(), autocommit=True) as admin:
-            admin.execute(f'DROP DATABASE "{database}" WITH (FORCE)')
+def test_a_store_fault_is_told_to_the_log_and_not_to_strangers(postgres):
+    url = postgres.new_database()
+    database = url.rpartition("/")[2]
+    with serve(url) as server, http_at(server.address, "guess") as stranger:
+        postgres.drop_database(url)
         reply = stranger.get("/v1/customers")
-        assert reply.status_code >= 500
+        assert reply.status_code == 503
         assert (database in reply.text, database in server.output) == (False, True)
