@@ -28,8 +28,8 @@ class Chore:
 
 
 class Housekeeper:
-    def __init__(self, chores: list[Chore]) -> None:
-        self.chores = chores
+    def __init__(self) -> None:
+        self.chores: list[Chore] = []
         self._reset()
         around_fork(in_child=self._reset)
 

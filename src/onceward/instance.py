@@ -16,13 +16,13 @@ from onceward.keys.atomic import Atomic
 from onceward.keys.decorator import Idempotent
 from onceward.keys.engine import KeyEngine
 from onceward.keys.keeper import LeaseKeeper
-from onceward.keys.steps import SWEEP
 from onceward.mechanism import DEFAULT_ORG, check_org
 from onceward.meter import Meter, Metric
 from onceward.operations.backup import back_up
 from onceward.operations.counters import Counters
 from onceward.operations.keys import Keys
 from onceward.operations.status import Inspector, Status
+from onceward.operations.sweeping import Sweeper
 from onceward.resources import Resources
 from onceward.store.store import Store
 from onceward.store.urls import open_backend
@@ -34,9 +34,6 @@ DEFAULT_URL = "sqlite:///onceward.db"
 
 _SWEEP_EVERY_SECONDS = 10
 _GAUGES_EVERY_SECONDS = 15
-#: Small enough that live traffic hardly waits behind a batch.
-_SWEEP_ROWS = 200
-_SWEEP_CHUNKS = 8
 
 
 class Onceward:
@@ -54,18 +51,21 @@ class Onceward:
             raise ConfigurationError(
                 f'Name the store: Onceward("{DEFAULT_URL}"), or set ONCEWARD_URL.'
             )
-        self._event_retention_ms = (
+        retention_ms = (
             None if event_retention is None else duration_ms("event_retention", event_retention)
         )
-        self._housekeeper = Housekeeper(
-            [
-                Chore(self._store_counts, every_seconds=0, runs_last=True),
-                Chore(self._sweep_once, _SWEEP_EVERY_SECONDS),
-                *([Chore(self._report_gauges, _GAUGES_EVERY_SECONDS)] if on_metric else []),
-            ]
-        )
+        self._housekeeper = Housekeeper()
         self.meter = Meter(on_metric, on_pending=self._housekeeper.start)
         self.store = Store(open_backend(url), on_commit=self._after_store_call)
+        #: Where the store is, never with a password.
+        self.location = self.store.backend.location
+        self._sweeper = Sweeper(self.store, self.meter, retention_ms)
+        self._housekeeper.chores += [
+            Chore(self._store_counts, every_seconds=0, runs_last=True),
+            Chore(self._sweeper.pass_over_expired, _SWEEP_EVERY_SECONDS),
+            Chore(self._sweeper.pass_over_jobs, _SWEEP_EVERY_SECONDS),
+            *([Chore(self._report_gauges, _GAUGES_EVERY_SECONDS)] if on_metric else []),
+        ]
         self._keeper = LeaseKeeper(self.store)
         self._orgs: dict[str, Onceward] = {DEFAULT_ORG: self}
         self._bind(DEFAULT_ORG)
@@ -97,11 +97,7 @@ class Onceward:
     @operation
     async def sweep(self) -> dict[str, int]:
         """Delete everything that has expired, in every org. This also happens by itself."""
-        totals = swept = await self._sweep_batch.aio()
-        while any(swept.values()):
-            swept = await self._sweep_batch.aio()
-            totals = {table: rows + swept[table] for table, rows in totals.items()}
-        return totals
+        return await self._sweeper.sweep_all()
 
     @operation
     async def status(self) -> Status:
@@ -136,21 +132,3 @@ class Onceward:
         for view in list(self._orgs.values()):
             for gauge in run_blocking(self.store.read(view.inspector.gauges)):
                 self.meter.emit(gauge)
-
-    def _sweep_once(self) -> bool:
-        return any(self._sweep_batch().values())
-
-    @operation
-    async def _sweep_batch(self) -> dict[str, int]:
-        swept = {"keys": await self.store.submit(SWEEP, _SWEEP_ROWS)}
-        swept["counters"] = await self.counters.sweep.aio(_SWEEP_ROWS)
-        if not self.store.backend.keys_only:
-            swept["event_id_chunks"] = await self.events.sweep_ids.aio(_SWEEP_CHUNKS)
-            swept["overdue_jobs"] = await self.jobs.sweep.aio()
-            if retention_ms := self._event_retention_ms:
-                swept["event_chunks"] = await self.events.sweep_events.aio(
-                    retention_ms, _SWEEP_CHUNKS
-                )
-        for table, rows in swept.items():
-            self.meter.swept(table, rows)
-        return swept

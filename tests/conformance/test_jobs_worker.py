@@ -293,3 +293,21 @@ def test_mistakes_in_declaring_are_named(repository):
         repository.job("t")(handle)
     with pytest.raises(ConfigurationError, match="Undefined"):
         repository.worker()
+
+
+def test_after_an_outage_a_live_worker_is_heard_before_the_sweep_judges_it(once, repository, clock):
+    chores, once._housekeeper.chores = once._housekeeper.chores, []  # Only we run them.
+    clock.freeze()
+    repository.submit_many([("t", "alive", {}), ("t", "dead", {})])
+    exchange(repository, 1, {"t": 2})
+
+    def do_chores():
+        for chore in chores:
+            chore.run()
+
+    do_chores()
+    clock.advance(60)  # No lease can be renewed while the store is down.
+    do_chores()
+    exchange(repository, 2, endings=[Ending("alive", 1, "completed")])
+    do_chores()
+    assert [repository.get(id).status for id in ("alive", "dead")] == ["completed", "failed"]

@@ -114,11 +114,12 @@ def _expire(ledger: Ledger, job: JobRecord) -> bool:
     return True
 
 
-def settle(ledger: Ledger) -> int:
+def settle(ledger: Ledger, due_by: int | None) -> int:
     """Move on some of the jobs whose lease, pause or time to start is over. Says how many."""
-    jobs = ledger.adopt(ledger.tx.jobs.due(ledger.repository.id, ledger.now, _SETTLED_PER_PASS))
+    due_by = ledger.now if due_by is None else min(ledger.now, due_by)
+    jobs = ledger.adopt(ledger.tx.jobs.due(ledger.repository.id, due_by, _SETTLED_PER_PASS))
     for job in jobs:
-        if job.due_at is None or job.due_at > ledger.now or _expire(ledger, job):
+        if job.due_at is None or job.due_at > due_by or _expire(ledger, job):
             continue
         if job.status == "enqueued" or _may_retry(ledger, job):
             job.owner = None

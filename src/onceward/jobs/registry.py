@@ -105,12 +105,13 @@ class Jobs(Mechanism):
         )
 
     @operation
-    async def sweep(self) -> int:
+    async def sweep(self, due_by: int | None = None) -> int:
         """In every org, move on some of the jobs whose lease or time to start is over.
 
-        Workers do this for their own repository. Says how many jobs that was.
+        Workers do this for their own repository. Says how many jobs that was. With `due_by`, a
+        time on the store's clock, those that fell due later are left.
         """
         settled = 0
         for org, id in await self._store.read(lambda tx: tx.jobs.overdue_repositories(tx.now)):
-            settled += await Repository(org, self._store, self._meter, id).settle.aio()
+            settled += await Repository(org, self._store, self._meter, id).settle.aio(due_by)
         return settled

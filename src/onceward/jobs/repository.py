@@ -187,11 +187,11 @@ class Repository(Mechanism):
         return await self._by_hand("resend", lifecycle.resend, id, who, why)
 
     @operation
-    async def settle(self) -> int:
+    async def settle(self, due_by: int | None = None) -> int:
         """Move on some of the jobs whose lease or time to start is over, and say how many."""
         if not await self._store.read(lambda tx: tx.jobs.due(self.id, tx.now, 1)):
             return 0
-        return await self.change(lifecycle.settle)
+        return await self.change(partial(lifecycle.settle, due_by=due_by))
 
     @reads
     def record(self, tx: Transaction) -> RepositoryRecord:

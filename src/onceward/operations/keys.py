@@ -25,7 +25,6 @@ STATES: tuple[KeyFilter, ...] = get_args(KeyFilter)
 RESOLVED_RETENTION_SECONDS = 365 * DAY_MS // 1000
 #: A store without transactions holds the key this long between the takeover and the change.
 _SETTLING_LEASE_MS = 30_000
-_FUNCTION_KINDS = ("function", "atomic")
 _NO_CONTENT = (204, 205, 304)
 _RISKS = {
     "running": "is still running, and may yet take effect. Wait for it to end",
@@ -35,7 +34,7 @@ _RISKS = {
 
 class Key(Struct):
     key: str
-    #: Whose key it is: "function:NAME", "atomic:NAME", "caller:ID", "credentials" or "server".
+    #: Whose key it is: "function:NAME", "caller:ID", "credentials" or "server".
     scope: str
     #: "failed" is done, with an error as its outcome.
     state: KeyFilter
@@ -53,7 +52,7 @@ class Key(Struct):
 
     @property
     def over_http(self) -> bool:
-        return self.scope.partition(":")[0] not in _FUNCTION_KINDS
+        return self.scope.partition(":")[0] != "function"
 
 
 class Keys(Mechanism):

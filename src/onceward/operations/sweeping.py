@@ -1,0 +1,69 @@
+"""Deletes what has expired and moves on overdue jobs, in every org, a small batch at a time."""
+
+from onceward.events.log import EventLog
+from onceward.jobs.registry import Jobs
+from onceward.keys.steps import SWEEP
+from onceward.mechanism import DEFAULT_ORG
+from onceward.meter import Meter
+from onceward.operations.counters import Counters
+from onceward.store.store import Store
+from onceward.waiting import run_blocking
+
+#: Small enough that live traffic hardly waits behind a batch.
+_ROWS = 200
+_CHUNKS = 8
+
+
+class Sweeper:
+    def __init__(self, store: Store, meter: Meter, event_retention_ms: int | None) -> None:
+        self._store = store
+        self._meter = meter
+        self._event_retention_ms = event_retention_ms
+        shared = DEFAULT_ORG, store, meter
+        self._counters = Counters(*shared)
+        self._events = EventLog(*shared)
+        self._jobs = Jobs(*shared)
+        #: The store's time at the last pass that left no job to move on.
+        self._jobs_swept_at = 0
+
+    async def sweep_all(self) -> dict[str, int]:
+        totals: dict[str, int] = {}
+        while True:
+            swept = await self._expired() | await self._overdue_jobs(due_by=None)
+            totals = {table: rows + totals.get(table, 0) for table, rows in swept.items()}
+            if not any(swept.values()):
+                return totals
+
+    def pass_over_expired(self) -> bool:
+        """Says whether more may be left."""
+        return any(run_blocking(self._expired()).values())
+
+    def pass_over_jobs(self) -> bool:
+        """Says whether more may be left.
+
+        An outage of the store lets every lease lapse, those of live workers too. So this judges
+        only jobs that were due at the pass before, whose workers have had time to speak since.
+        """
+        if any(run_blocking(self._overdue_jobs(self._jobs_swept_at)).values()):
+            return True
+        self._jobs_swept_at = run_blocking(self._store.read(lambda tx: tx.now))
+        return False
+
+    async def _expired(self) -> dict[str, int]:
+        swept = {"keys": await self._store.submit(SWEEP, _ROWS)}
+        swept["counters"] = await self._counters.sweep.aio(_ROWS)
+        if not self._store.backend.keys_only:
+            swept["event_id_chunks"] = await self._events.sweep_ids.aio(_CHUNKS)
+            if retention_ms := self._event_retention_ms:
+                swept["event_chunks"] = await self._events.sweep_events.aio(retention_ms, _CHUNKS)
+        return self._counted(swept)
+
+    async def _overdue_jobs(self, due_by: int | None) -> dict[str, int]:
+        if self._store.backend.keys_only:
+            return {}
+        return self._counted({"overdue_jobs": await self._jobs.sweep.aio(due_by)})
+
+    def _counted(self, swept: dict[str, int]) -> dict[str, int]:
+        for table, rows in swept.items():
+            self._meter.swept(table, rows)
+        return swept
