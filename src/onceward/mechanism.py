@@ -1,5 +1,6 @@
 """What the mechanisms share: an org's view of the store, and checks of users' input."""
 
+import inspect
 import re
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
@@ -102,6 +103,11 @@ def check_texts(name: str, values: object, max_length: int, max_count: int) -> l
         raise InvalidInput(f"{name} may hold {max_count:,} entries, not {len(values):,}.")
     checked = (check_text(f"{name}[{at}]", value, max_length) for at, value in enumerate(values))
     return list(dict.fromkeys(checked))
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    """Whether a user's function, or callable object, is an `async def`."""
+    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
 def is_record_id(id: object) -> bool:

@@ -15,6 +15,7 @@ from onceward.jobs.lifecycle import Ending
 from onceward.jobs.model import Reject, payload_reader
 from onceward.jobs.request import MAX_PAYLOAD_BYTES, clip, dump_payload
 from onceward.jsontext import encode
+from onceward.mechanism import is_async
 from onceward.store.tables.jobs import JobRecord, TypeRecord
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ class Handler:
         self.record = record
         self.concurrency = concurrency
         self.deadline_seconds = deadline_ms / 1000
-        self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        self.is_async = is_async(function)
 
     @cached_property
     def read(self) -> Callable[[bytes], Any]:

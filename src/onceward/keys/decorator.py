@@ -17,7 +17,7 @@ from onceward.keys.outcome import Outcome
 from onceward.keys.policy import KeyOptions, KeyPolicy
 from onceward.keys.request import MAX_KEY_LENGTH, KeyRequest
 from onceward.keys.results import NOT_STORED, Results, failure
-from onceward.mechanism import check_text
+from onceward.mechanism import check_text, is_async
 from onceward.waiting import run_blocking
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -62,7 +62,7 @@ class Idempotent:
                     "Guard a function that returns a list, or the work for each item."
                 )
             guard = _Guard(self._engine, name, function, key, ignore, kinds, policy, scope)
-            shell = _async_shell if _is_async(function) else _blocking_shell
+            shell = _async_shell if is_async(function) else _blocking_shell
             return functools.wraps(function)(shell(guard, function))
 
         return decorate
@@ -82,7 +82,7 @@ class _Guard:
         policy: KeyPolicy,
         scope: dict[str, Any],
     ) -> None:
-        if policy.reconcile and _is_async(policy.reconcile) and not _is_async(function):
+        if policy.reconcile and is_async(policy.reconcile) and not is_async(function):
             raise ConfigurationError(f"{name!r} is not async, so its on_crash must not be either.")
         self._engine = engine
         self._name = name
@@ -118,7 +118,7 @@ class _Guard:
 
     def refuse_coroutine(self, attempt: Attempt, coroutine: Coroutine[Any, Any, Any]) -> None:
         coroutine.close()
-        if _is_async(inspect.unwrap(self._function)):
+        if is_async(inspect.unwrap(self._function)):
             attempt.release()
         raise ConfigurationError(
             f"{self._name!r} returned a coroutine, which would run unguarded. "
@@ -221,10 +221,6 @@ async def _off_loop(callback: Callable[[Arguments], Any], arguments: Arguments) 
     """A blocking callback runs on a thread. An async one only makes its coroutine there."""
     answer = await sys.modules["asyncio"].to_thread(callback, arguments)
     return await answer if inspect.isawaitable(answer) else answer
-
-
-def _is_async(function: Callable[..., Any]) -> bool:
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
 
 
 def _local_types(function: Callable[..., Any], scope: dict[str, Any]) -> dict[str, Any]:
