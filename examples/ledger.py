@@ -47,4 +47,6 @@ def main(key: str, source: str, target: str, cents: str) -> None:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) != 5:
+        sys.exit(__doc__)
     main(*sys.argv[1:])

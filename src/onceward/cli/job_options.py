@@ -28,9 +28,6 @@ LeaseSeconds = Annotated[
 DrainSeconds = Annotated[
     float, option("DRAIN_SECONDS", "How long a stop waits for running jobs.", min=0)
 ]
-Lookahead = Annotated[
-    bool, option("LOOKAHEAD", "Take up to 5 ms of very short jobs ahead of their start.")
-]
 Project = Annotated[
     str | None,
     option(

@@ -44,7 +44,7 @@ def option(variable: str, help: str, *flags: str, **settings: Any) -> Any:
 def open_store(url: str) -> Onceward:
     """Open a store and say where it is, on standard error so that output stays clean."""
     once = Onceward(url)
-    typer.echo(f"Store: {once.store.backend.location}", err=True)
+    typer.echo(f"Store: {once.location}", err=True)
     return once
 
 

@@ -68,7 +68,6 @@ def serve(
     concurrency: job_options.Concurrency = 10,
     lease_seconds: job_options.LeaseSeconds = 30,
     drain_seconds: job_options.DrainSeconds = 30,
-    lookahead: job_options.Lookahead = True,
     pubsub_project: job_options.Project = None,
     request_topic: job_options.RequestTopic = REQUESTS,
     request_subscription: job_options.RequestSubscription = REQUESTS,
@@ -94,7 +93,6 @@ def serve(
             concurrency=concurrency,
             lease_seconds=lease_seconds,
             drain_seconds=drain_seconds,
-            lookahead=lookahead,
             pubsub=job_options.names(
                 pubsub_project, request_topic, request_subscription, response_topic
             ),

@@ -29,7 +29,6 @@ def worker(
     concurrency: options.Concurrency = 10,
     lease_seconds: options.LeaseSeconds = 30,
     drain_seconds: options.DrainSeconds = 30,
-    lookahead: options.Lookahead = True,
     pubsub_project: options.Project = None,
     request_topic: options.RequestTopic = REQUESTS,
     request_subscription: options.RequestSubscription = REQUESTS,
@@ -41,7 +40,7 @@ def worker(
 
     repository = load_repository(target, store or DEFAULT_URL)
     if store:
-        check_same_store(repository, Onceward(store).store.backend.location)
+        check_same_store(repository, Onceward(store).location)
     # After the import, so that the module's own set-up of logging wins.
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     print_line(f"Store: {repository.location}", err=True)
@@ -49,7 +48,6 @@ def worker(
         concurrency=concurrency,
         lease_seconds=lease_seconds,
         drain_seconds=drain_seconds,
-        lookahead=lookahead,
         pubsub=options.names(pubsub_project, request_topic, request_subscription, response_topic),
         pull_batch=pull_batch,
     )
