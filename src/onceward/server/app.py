@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from onceward.instance import Onceward
 from onceward.server import openapi
@@ -30,8 +31,16 @@ from onceward.server.job_runner import running_jobs
 from onceward.server.operator_routes import operator_routes
 from onceward.server.settings import Settings
 
-#: Routes are tried in order, so the busiest come first.
 _MODULES = (ingest, segment, jobs, customers, feed, contracts, balances, alerts)
+
+
+class _Server(Starlette):
+    #: Endpoints with fixed paths. They handle their own errors, so they need no middleware.
+    direct: dict[tuple[str, str], ASGIApp]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        app = self.direct.get((scope.get("method", ""), scope.get("path", "")))
+        await (app or super().__call__)(scope, receive, send)
 
 
 def create_app(settings: Settings) -> Starlette:
@@ -48,18 +57,17 @@ def create_app(settings: Settings) -> Starlette:
             yield
         await asyncio.to_thread(once.close)
 
-    app = Starlette(
+    served = {(e.method, e.path): Dispatcher(e, once, settings, admission) for e in endpoints}
+    app = _Server(
         routes=[
-            *(
-                Route(e.path, Dispatcher(e, once, settings, admission), methods=[e.method])
-                for e in endpoints
-            ),
+            *(Route(path, serve, methods=[method]) for (method, path), serve in served.items()),
             Route("/openapi.json", lambda request: JSONResponse(description())),
             *operator_routes(once, settings),
         ],
         exception_handlers={404: _no_such_endpoint, 405: _no_such_endpoint},
         lifespan=lifespan,
     )
+    app.direct = {route: serve for route, serve in served.items() if "{" not in route[1]}
     app.state.once = once
     return app
 

@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import TypeVar
 
 from starlette.datastructures import QueryParams
-from starlette.types import Message, Receive, Scope
+from starlette.types import Receive, Scope
 
-from onceward.asgi import head_of, read_body
+from onceward.asgi import head_of, read_chunk
 from onceward.compression import gunzip
 from onceward.errors import TooLarge, UnsupportedEncoding, UploadStalled
 from onceward.fingerprint import canonical_json
@@ -137,21 +137,17 @@ class Call:
         await self._hold(declared)
         began = time.monotonic()
         chunks: list[bytes] = []
-        size = 0
-
-        async def receive() -> Message:
-            nonlocal size
-            message = await self._receive()
-            size += len(message.get("body", b""))
+        size, more = 0, True
+        while more:
+            chunk, more = await read_chunk(self._receive)
+            size += len(chunk)
             if size > max_bytes:
                 raise too_large(max_bytes)
             if size > self._held_bytes:  # It declared no length.
                 await self._hold(next(room for room in _ROOM_SIZES if room >= size))
-            if message.get("more_body"):
+            if more:
                 _check_pace(size, time.monotonic() - began)
-            return message
-
-        await read_body(receive, chunks.append)
+            chunks.append(chunk)
         return b"".join(chunks)
 
     async def _unzip(self, zipped: bytes, max_bytes: int) -> bytes:
