@@ -118,7 +118,8 @@ class Store:
     def _lane_for(self, step: Step[Any, Any]) -> Lane:
         if self.backend.single_writer and step.mode is not Mode.READ:
             return self._writer_lane
-        if step is _READ:
+        # A store that holds only keys cannot roll back, so a failed group could not be run apart.
+        if step is _READ or (step.mode is Mode.ALONE and self.backend.keys_only):
             return Lane(self._commit, width=_WIDE, max_weight=1)
         if step.mode is Mode.ALONE:
             return Lane(self._commit, width=_WIDE, max_weight=_SHARED_GROUP_WEIGHT)

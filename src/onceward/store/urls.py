@@ -26,6 +26,6 @@ def open_backend(url: str) -> Backend:
         extra = "postgres" if scheme.startswith("postgres") else "redis"
         raise ConfigurationError(
             f"A {scheme}:// store needs the package {error.name}. "
-            f"Install Onceward with its `{extra}` extra: pip install '.[{extra}]' in its folder."
+            f"Install Onceward with its `{extra}` extra: pip install 'onceward[{extra}]'"
         ) from None
     raise ConfigurationError(f"No store answers to {scheme}://. Use a URL such as {_EXAMPLES}.")
