@@ -56,7 +56,7 @@ def add_keys(once: Onceward, numbers: range) -> int:
     outcome = Outcome(201, headers, json.dumps({"charge": 1, **ORDER}).encode())
     digest = os.urandom(16)
     requests = (KeyRequest(("credentials", "", key(n)), digest, digest) for n in numbers)
-    claims = [once.engine.new_claim(request, policy) for request in requests]
+    claims = [once.internals.engine.new_claim(request, policy) for request in requests]
     completions = [completion(claim, policy, outcome) for claim in claims]
 
     def claim_and_finish(tx: Transaction) -> int:

@@ -4,7 +4,7 @@ import copy
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 from onceward.audit import Changes
 from onceward.customers import Customers
@@ -36,6 +36,14 @@ _SWEEP_EVERY_SECONDS = 10
 _GAUGES_EVERY_SECONDS = 15
 
 
+class Internals(NamedTuple):
+    """For Onceward's own doors. It may change in any release."""
+
+    engine: KeyEngine
+    meter: Meter
+    inspector: Inspector
+
+
 class Onceward:
     """One store, as one org sees it. It connects on first use, and survives `fork`."""
 
@@ -55,11 +63,11 @@ class Onceward:
             None if event_retention is None else duration_ms("event_retention", event_retention)
         )
         self._housekeeper = Housekeeper()
-        self.meter = Meter(on_metric, on_pending=self._housekeeper.start)
+        self._meter = Meter(on_metric, on_pending=self._housekeeper.start)
         self.store = Store(open_backend(url), on_commit=self._after_store_call)
         #: Where the store is, never with a password.
         self.location = self.store.backend.location
-        self._sweeper = Sweeper(self.store, self.meter, retention_ms)
+        self._sweeper = Sweeper(self.store, self._meter, retention_ms)
         self._housekeeper.chores += [
             Chore(self._store_counts, every_seconds=0, runs_last=True),
             Chore(self._sweeper.pass_over_expired, _SWEEP_EVERY_SECONDS),
@@ -71,11 +79,11 @@ class Onceward:
         self._bind(DEFAULT_ORG)
 
     def _bind(self, org: str) -> None:
-        shared = org, self.store, self.meter
+        shared = org, self.store, self._meter
         self.org_name = org
-        self.engine = KeyEngine(*shared, self._keeper)
-        self.idempotent = Idempotent(self.engine)
-        self.atomic = Atomic(self.engine, self.store.backend, self._housekeeper.start)
+        engine = KeyEngine(*shared, self._keeper)
+        self.idempotent = Idempotent(engine)
+        self.atomic = Atomic(engine, self.store.backend, self._housekeeper.start)
         self.jobs = Jobs(*shared)
         self.events = EventLog(*shared)
         self.customers = Customers(*shared)
@@ -84,7 +92,8 @@ class Onceward:
         self.keys = Keys(*shared)
         self.changes = Changes(*shared)
         self.counters = Counters(*shared)
-        self.inspector = Inspector(org, self.store, self.events, self.jobs)
+        inspector = Inspector(org, self.store, self.events, self.jobs)
+        self.internals = Internals(engine, self._meter, inspector)
 
     def org(self, name: str) -> "Onceward":
         """The same store as another org sees it. Orgs see nothing of each other."""
@@ -102,7 +111,7 @@ class Onceward:
     @operation
     async def status(self) -> Status:
         """The store's place and version, this org's counts, and what waits for a person."""
-        return await self.inspector.status()
+        return await self.internals.inspector.status()
 
     def backup(self, destination: str | os.PathLike[str]) -> Path:
         """Copy an SQLite store, with all of its orgs, to a new file. It may be in use."""
@@ -122,13 +131,13 @@ class Onceward:
 
     def _after_store_call(self, seconds: float) -> None:
         self._housekeeper.start()
-        self.meter.store_call(seconds)
+        self._meter.store_call(seconds)
 
     def _store_counts(self) -> None:
-        if self.meter.pending:
+        if self._meter.pending:
             self.counters.flush()
 
     def _report_gauges(self) -> None:
         for view in list(self._orgs.values()):
-            for gauge in run_blocking(self.store.read(view.inspector.gauges)):
-                self.meter.emit(gauge)
+            for gauge in run_blocking(self.store.read(view.internals.inspector.gauges)):
+                self._meter.emit(gauge)

@@ -55,7 +55,7 @@ class OncewardCollector(Collector):
         for labels, amount in once.counters.totals.within(tx).items():
             outcomes.add_metric([once.org_name, *labels], amount)
         yield outcomes
-        for name, level, named in once.inspector.gauges(tx):
+        for name, level, named in once.internals.inspector.gauges(tx):
             gauge = GaugeMetricFamily(name, _GAUGES[name], labels=list(named))
             gauge.add_metric(list(named.values()), level)
             yield gauge

@@ -235,7 +235,7 @@ def test_cancel_and_resend_are_recorded(once, repository):
         ("b", "completed"),
         ("a", "canceled"),
     ]
-    changes = Changes("default", once.store, once.meter)
+    changes = Changes("default", once.store, once.internals.meter)
     assert [(c.action, c.who, c.why) for c in changes.list("a")] == [
         ("job.resend", "ada", "lost"),
         ("job.cancel", "ada", "sent by mistake"),

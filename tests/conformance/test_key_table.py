@@ -90,12 +90,12 @@ def test_a_done_key_is_taken_over_only_from_the_owner_that_was_seen(keys):
     assert [keys.count("acme", state) for state in ("running", "done", "failed")] == [1, 0, 0]
 
 
-def test_release_spares_a_done_key_unless_told(keys):
+def test_release_spares_a_done_key(keys):
     keys.claim([claim(A, 1), claim(B, 2)])
     keys.finish([done(B, 2)])
     assert [keys.release(A, 1), keys.release(A, 1), keys.release(B, 2)] == [True, False, False]
-    assert keys.release(B, 2, even_if_done=True)
-    assert keys.claim([claim(A, 3), claim(B, 4)]) == [True, True]
+    freed, kept = keys.claim([claim(A, 3), claim(B, 4)])
+    assert (freed, kept.owner) == (True, 2)
 
 
 def test_retention_counts_from_the_end_and_expired_is_absent(keys, keys_clock):

@@ -17,7 +17,9 @@ def test_counts_of_many_threads_and_instances_add_up(keys_once, keys_url):
     def count(_):
         with Onceward(keys_url) as own, ThreadPoolExecutor(4) as pool:
             for _ in range(4):
-                pool.submit(lambda: [own.meter.count("default", *NEW) for _ in range(2000)])
+                pool.submit(
+                    lambda: [own.internals.meter.count("default", *NEW) for _ in range(2000)]
+                )
             own.counters.flush()
 
     with ThreadPoolExecutor(3) as pool:
@@ -27,16 +29,16 @@ def test_counts_of_many_threads_and_instances_add_up(keys_once, keys_url):
 
 
 def test_counts_reach_the_store_by_themselves(keys_once):
-    keys_once.meter.count("default", *NEW, 3)
+    keys_once.internals.meter.count("default", *NEW, 3)
     assert eventually(keys_once.counters.totals) == {NEW: 3}
 
 
 def test_history_is_by_interval_and_totals_outlive_it(keys_once, keys_clock):
     keys_clock.freeze()
-    keys_once.meter.count("default", *NEW, 2)
+    keys_once.internals.meter.count("default", *NEW, 2)
     keys_once.close()
     keys_clock.advance(120)
-    keys_once.meter.count("default", *REPLAYED)
+    keys_once.internals.meter.count("default", *REPLAYED)
     keys_once.close()
 
     hour = keys_once.counters.history("hour")
@@ -49,7 +51,7 @@ def test_history_is_by_interval_and_totals_outlive_it(keys_once, keys_clock):
 
 
 def test_old_intervals_are_swept(once, clock):
-    once.meter.count("default", *NEW)
+    once.internals.meter.count("default", *NEW)
     once.close()
     clock.advance(timedelta(days=31))
     once.sweep()

@@ -168,7 +168,7 @@ def test_a_handler_that_blocks_past_its_lease_keeps_its_key(door, once, backgrou
     first = background(door.post, "/hog")
     assert door.shop.entered.wait(30)
     # Straight at the store, since the door's event loop is blocked.
-    assert run_blocking(once.engine.begin(key_request("/hog"), KeyPolicy())).status == 201
+    assert run_blocking(once.internals.engine.begin(key_request("/hog"), KeyPolicy())).status == 201
     assert (first.result().status_code, door.shop.runs) == (201, 1)
 
 
@@ -189,7 +189,7 @@ def key_request(path):
 
 @pytest.fixture
 def lost_attempt(once):
-    attempt = run_blocking(once.engine.begin(key_request("/pay"), KeyPolicy()))
+    attempt = run_blocking(once.internals.engine.begin(key_request("/pay"), KeyPolicy()))
     attempt.abandon()
     return attempt
 

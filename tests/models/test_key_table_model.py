@@ -117,19 +117,18 @@ class KeyTableMachine(StoreMachine):
 
     @rule(
         places=st.lists(recent, min_size=1),
-        even_if_done=st.booleans(),
         waited=st.sampled_from([0, RETENTION_MS]),
     )
-    def release(self, places, even_if_done, waited):
+    def release(self, places, waited):
         self.advance(waited)
         for claim in self.earlier(places):
-            self.release_one(claim, even_if_done)
+            self.release_one(claim)
 
-    def release_one(self, claim, even_if_done):
+    def release_one(self, claim):
         row = self.held(claim)
-        if goes := row is not None and (even_if_done or row.outcome is None):
+        if goes := row is not None and row.outcome is None:
             del self.rows[claim.id]
-        answer = self.table(lambda k: k.release(claim.id, claim.owner, even_if_done=even_if_done))
+        answer = self.table(lambda k: k.release(claim.id, claim.owner))
         assert answer == goes
 
     @rule(org=orgs)

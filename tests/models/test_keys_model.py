@@ -61,7 +61,9 @@ class KeysMachine(StoreMachine):
             lease=LEASE_MS / 1000, retention=RETENTION_MS / 1000, wait=0, on_crash=on_crash
         )
         expected = self.expected((org, name), request, on_crash)
-        call = self.orgs[org].engine.begin(KeyRequest(("function", *name), request), policy)
+        call = self.orgs[org].internals.engine.begin(
+            KeyRequest(("function", *name), request), policy
+        )
         if isinstance(expected, type):
             with pytest.raises(expected):
                 run_blocking(call)

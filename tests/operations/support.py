@@ -22,7 +22,7 @@ _POLICY = KeyPolicy(lease=3600, wait=0)
 
 def begin(once, key, scope=("function", "charge")):
     """An attempt, or the outcome to replay."""
-    return run_blocking(once.engine.begin(KeyRequest((*scope, key), b"f" * 16), _POLICY))
+    return run_blocking(once.internals.engine.begin(KeyRequest((*scope, key), b"f" * 16), _POLICY))
 
 
 def running(once, key, **scope):

@@ -125,9 +125,9 @@ def test_a_running_key_needs_the_box_ticked(once):
 
 def test_the_chart_adds_up_outcomes(once):
     for outcome, times in {"new": 1000, "duplicate": 20, "in_progress": 1, "conflict": 3}.items():
-        once.meter.count("default", "keys", outcome, times)
-    once.meter.count("default", "jobs", "replayed", 4)
-    once.meter.count("default", "jobs", "completed", 50)
+        once.internals.meter.count("default", "keys", outcome, times)
+    once.internals.meter.count("default", "jobs", "replayed", 4)
+    once.internals.meter.count("default", "jobs", "completed", 50)
     once.close()
     client = visitor(once)
 

@@ -16,9 +16,9 @@ import os, sys
 from onceward import Onceward
 
 once = Onceward(sys.argv[1])
-once.meter.count("default", "keys", "new", 100)
+once.internals.meter.count("default", "keys", "new", 100)
 child = os.fork()
-once.meter.count("default", "keys", "new")
+once.internals.meter.count("default", "keys", "new")
 if child:
     os.waitpid(child, 0)
 """
@@ -39,7 +39,7 @@ def test_counts_wait_for_a_store_that_is_down(sqlite_url, monkeypatch):
         once.status()
         with closing(sqlite3.connect(once.store.backend.location)) as blocker:
             blocker.execute("BEGIN IMMEDIATE")
-            once.meter.count("default", "keys", "new", 7)
+            once.internals.meter.count("default", "keys", "new", 7)
             with pytest.raises(StoreUnavailable):
                 eventually(once.counters.flush)
         assert eventually(once.counters.totals) == {("keys", "new"): 7}

@@ -9,7 +9,7 @@ from onceward.waiting import run_blocking
 async def begin(once, key, **options):
     """An attempt, or the outcome to replay."""
     request = KeyRequest(("function", "work", key), b"fingerprint")
-    return await once.engine.begin(request, KeyPolicy(**options))
+    return await once.internals.engine.begin(request, KeyPolicy(**options))
 
 
 async def ran(once, key, **options):

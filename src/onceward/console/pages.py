@@ -26,7 +26,7 @@ async def overview(request: Request, session: Session) -> Response:
     once = session.once
     period: Any = request.query_params.get("period", "day")
     mechanism = request.query_params.get("mechanism")
-    if once.meter.pending:
+    if once.internals.meter.pending:
         with suppress(StoreUnavailable):  # A store that takes no writes can still be read.
             await once.counters.flush.aio()
 
@@ -40,7 +40,7 @@ async def overview(request: Request, session: Session) -> Response:
         }
 
     seen = await once.store.read(look)
-    seen["attention"] = await once.inspector.attention()
+    seen["attention"] = await once.internals.inspector.attention()
     return page("overview", session, period=period, mechanism=mechanism, **seen)
 
 

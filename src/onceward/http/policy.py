@@ -70,7 +70,7 @@ class HttpPolicy:
         self.required = required
         self._caller = caller
         self._keys = KeyPolicy(**options)
-        self._engine = once.engine
+        self._engine = once.internals.engine
         self._mismatch_status = mismatch_status
         self._paths = Paths(include, exclude)
         self._max_body_bytes = _size("max_body_bytes", max_body_bytes)

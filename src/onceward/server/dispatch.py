@@ -67,7 +67,7 @@ class Dispatcher:
             result = await once.store.submit(work.step, work.item, work.rows)
             return _committed(work, result, work.render(result))
         request = KeyRequest(("server", "", key), await call.fingerprint())
-        ran = await run_once(once.engine, once.store, request, self._policy, work)
+        ran = await run_once(once.internals.engine, once.store, request, self._policy, work)
         return (
             replay(ran) if isinstance(ran, Outcome) else _committed(work, ran.result, ran.outcome)
         )

@@ -55,7 +55,9 @@ def _add_endpoint(path: str, implied_type: str) -> None:
         delivery = await call.digest(
             lambda body: Delivery(once.org_name, Envelope(body).calls(), field, implied_type)
         )
-        return Work(DELIVER, delivery, render, delivery.size, partial(delivery.note, once.meter))
+        return Work(
+            DELIVER, delivery, render, delivery.size, partial(delivery.note, once.internals.meter)
+        )
 
     receive.__name__ = f"segment_{path.rpartition('/')[2]}"
     api.route("POST", path, dict[str, Any] | list[Any], _by_write_key)(receive)

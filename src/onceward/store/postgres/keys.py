@@ -28,9 +28,9 @@ FROM json_to_recordset($1::text::json) AS l (id text, owner bigint, lease_ms big
 WHERE k.id = decode(l.id, 'base64') AND k.owner = l.owner AND k.finished_at IS NULL
 """
 
-_RELEASE = f"""
+_RELEASE = """
 DELETE FROM onceward.keys
-WHERE id = $1 AND owner = $2 AND (finished_at IS NULL OR $3 AND expires_at > {NOW})
+WHERE id = $1 AND owner = $2 AND finished_at IS NULL
 RETURNING onceward.begin_write()
 """
 
@@ -74,8 +74,8 @@ class PostgresKeys:
     def renew(self, leases: Sequence[Lease]) -> None:
         self._sql.change(_RENEW, _json(sorted(leases, key=_by_id)))
 
-    def release(self, id: bytes, owner: int, *, even_if_done: bool = False) -> bool:
-        return bool(self._sql.rows(_RELEASE, id, owner, even_if_done))
+    def release(self, id: bytes, owner: int) -> bool:
+        return bool(self._sql.rows(_RELEASE, id, owner))
 
     def get(self, id: bytes) -> KeyRecord | None:
         rows = self._sql.rows(

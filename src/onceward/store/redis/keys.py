@@ -26,7 +26,7 @@ _KEYS_PER_CALL = 500
 _pack_claim = Struct(">16sqqqdIIIH").pack
 _pack_completion = Struct(">16sqd?").pack
 _pack_lease = Struct(">16sqd").pack
-_pack_release = Struct(">16sq?").pack
+_pack_release = Struct(">16sq").pack
 #: Whether the lease has lapsed, and then a record up to its texts.
 _SHOWN = Struct(">?qBdddIIIH")
 _UNFINISHED, _FAILED = 0, 2
@@ -58,8 +58,8 @@ class RedisKeys:
         packed = [_pack_lease(lease.id, lease.owner, lease.lease_ms) for lease in leases]
         or_raise(self._scatter(_RENEW, packed))
 
-    def release(self, id: bytes, owner: int, *, even_if_done: bool = False) -> bool:
-        packed = _pack_release(id, owner, even_if_done)
+    def release(self, id: bytes, owner: int) -> bool:
+        packed = _pack_release(id, owner)
         return bool(self._shards.call(_RELEASE, self._shards.of(id), packed))
 
     def get(self, id: bytes) -> KeyRecord | None:

@@ -113,12 +113,9 @@ class SqliteKeys:
     def renew(self, leases: Sequence[Lease]) -> None:
         self._sql.change_for(_RENEW, [astuple(lease) for lease in leases])
 
-    def release(self, id: bytes, owner: int, *, even_if_done: bool = False) -> bool:
-        held = "WHERE id = ? AND owner = ?"
-        if self._sql.change(f"DELETE FROM onceward_claims {held}", id, owner):
-            return True
-        done = f"DELETE FROM onceward_outcomes {held} AND expires_at > {NOW}"
-        return even_if_done and self._sql.change(done, id, owner) == 1
+    def release(self, id: bytes, owner: int) -> bool:
+        delete = "DELETE FROM onceward_claims WHERE id = ? AND owner = ?"
+        return self._sql.change(delete, id, owner) == 1
 
     def get(self, id: bytes) -> KeyRecord | None:
         return self._look_up([(id,)]).get(id)

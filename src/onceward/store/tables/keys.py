@@ -87,8 +87,8 @@ class KeyTable(Protocol):
     def renew(self, leases: Sequence[Lease]) -> None:
         """Move the end of each lease whose owner still holds an unfinished key."""
 
-    def release(self, id: bytes, owner: int, *, even_if_done: bool = False) -> bool:
-        """Forget a key that this owner holds. Says whether there was one."""
+    def release(self, id: bytes, owner: int) -> bool:
+        """Forget an unfinished key that this owner holds. Says whether there was one."""
 
     def get(self, id: bytes) -> KeyRecord | None: ...
 
