@@ -1,5 +1,6 @@
 """Finding keys and settling them by hand, on every store."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
@@ -162,3 +163,13 @@ def test_tokens_are_made_and_revoked_on_record(once):
         ("token.revoke", "leaked"),
         ("token.create", "deploys"),
     ]
+
+
+@pytest.mark.anyio
+async def test_a_refused_change_does_not_repeat_those_made_beside_it(keys_once):
+    for key in "ab":
+        await asyncio.to_thread(unknown, keys_once, key)
+    releases = (keys_once.keys.release.aio(key, why="Nothing ran") for key in ("a", "b", "typo"))
+    *changes, refused = await asyncio.gather(*releases, return_exceptions=True)
+    assert isinstance(refused, NotFound)
+    assert [getattr(change, "subject", change) for change in changes] == ["a", "b"]
