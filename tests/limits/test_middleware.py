@@ -84,3 +84,9 @@ def test_gzip_bombs_at_once(door):
     bomb = gzip.compress(b" " * 40 * MIB)
     requests = [post("/", bomb, "Idempotency-Key: bomb", "Content-Encoding: gzip")] * 20
     assert statuses(at_once(door, requests)) == {413}
+
+
+def test_many_uploads_at_once(door):
+    body = b'"%b"' % (b"x" * 1_000_000)
+    requests = [post("/", body, "Idempotency-Key: upload")] * 400
+    assert statuses(at_once(door, requests)) - {503} == {200}

@@ -9,7 +9,7 @@ from typing import IO
 from onceward.errors import InvalidInput, StoreUnavailable, TooLarge, UploadStalled
 
 #: A larger body spools to disk.
-IN_MEMORY_BYTES = 1024 * 1024
+IN_MEMORY_BYTES = 128 * 1024
 CHUNK_BYTES = 256 * 1024
 #: How long an upload may go without sending anything.
 STALL_SECONDS = 15.0
