@@ -30,7 +30,7 @@ _PRAGMAS = (
     "PRAGMA fullfsync = ON",  # Without it, macOS leaves a commit in the drive's cache.
     "PRAGMA temp_store = MEMORY",
     # Rarer checkpoints write a busy page back once for many commits.
-    "PRAGMA wal_autocheckpoint = 8000",
+    "PRAGMA wal_autocheckpoint = 2000",
     "PRAGMA journal_size_limit = 134217728",
 )
 _WRITER_CACHE_KIB = 48_000
