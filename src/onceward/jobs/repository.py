@@ -99,9 +99,7 @@ class Repository(Mechanism):
         if declaration != self.declaration:
             self.declaration = declaration
 
-    def worker(
-        self, *, concurrency: int = 10, lease: Duration = 30, lookahead: bool = True
-    ) -> Worker:
+    def worker(self, *, concurrency: int = 10, lease: Duration = 30) -> Worker:
         """A worker, not yet started, that runs up to `concurrency` jobs of each type at once."""
         return Worker(self, concurrency, lease)
 

@@ -51,9 +51,7 @@ def check_jobs(once: Onceward, settings: Settings) -> None:
 
 
 def _worker(repository: Repository, settings: JobSettings) -> Worker:
-    return repository.worker(
-        concurrency=settings.concurrency, lease=settings.lease_seconds, lookahead=settings.lookahead
-    )
+    return repository.worker(concurrency=settings.concurrency, lease=settings.lease_seconds)
 
 
 def _repositories(once: Onceward, settings: Settings) -> list[Repository]:

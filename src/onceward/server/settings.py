@@ -12,7 +12,6 @@ class JobSettings(Struct, frozen=True, kw_only=True):
     concurrency: int = 10
     lease_seconds: float = 30
     drain_seconds: float = 30
-    lookahead: bool = True
     #: None leaves Pub/Sub out.
     pubsub: Names | None = None
     pull_batch: int = 500
