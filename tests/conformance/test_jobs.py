@@ -258,7 +258,7 @@ def test_pages_are_bounded_in_bytes(repository):
     for _ in range(4):
         deliver(repository, "big", data)
     page = repository.responses()
-    assert (len(page.items), len(repository.responses(page.next).items)) == (3, 2)
+    assert (len(page.items), len(repository.responses(page.next).items)) == (2, 2)
 
 
 def test_racing_processes_make_one_job_and_the_cursor_misses_nothing(url, repository):

@@ -2,8 +2,13 @@
 
 import json
 import random
+import tracemalloc
+
+import pytest
 
 from onceward.events.batch import Batch
+from onceward.events.dead_letters import DeadLetter, keep_letters
+from onceward.waiting import run_blocking
 from tests.limits.support import (
     MEMORY_CAP_MB,
     MIB,
@@ -75,3 +80,43 @@ def test_large_dead_letters_come_in_short_pages(url):
             pages.append([letter["id"] for letter in page])
             query["before"] = page[-1]["number"]
     assert pages == [["t4", "t3"], ["t2", "t1"], ["t0"]]
+
+
+def peak_of(call):
+    tracemalloc.start()
+    try:
+        return call(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_sum_parses_no_other_property(once):
+    once.events.ingest([event("dense", properties={"n": 1.5, "x": [{}] * 200_000})])
+    usage, peak = peak_of(lambda: once.events.usage(sum="n"))
+    assert (usage.unmatched[0].sum, peak < 5 * MIB) == (1.5, True)
+
+
+@pytest.mark.parametrize("name", ["value", "é 😀", 'a"b', "a\\b", "a\0b"])
+def test_a_property_of_any_name_is_summed(once, name):
+    once.events.ingest([event("a", properties={name: 2, "n": 5}), event("b", properties={"n": 7})])
+    [total] = once.events.usage(sum=name, by=()).unmatched
+    assert (total.sum, total.not_summed) == (2, 1)
+
+
+def test_large_job_responses_come_a_few_at_a_time(once):
+    repository = once.jobs.repository("large")
+    repository.job("t", every_state=True)(lambda payload: None)
+    repository.submit_many([("t", id, {"x": "x" * MIB}) for id in IDS[:12]])
+    page, peak = peak_of(repository.responses)
+    assert peak < 25 * MIB
+    seen = []
+    while page.items:
+        seen += [response.request_id for response in page.items]
+        page = repository.responses(page.next)
+    assert seen == [id for id in IDS[:12] for _ in range(3)]
+
+
+def test_status_counts_more_dead_letters_than_a_page_holds(once):
+    letters = [("default", DeadLetter(id, "segment", "Too old.", "x" * MIB)) for id in IDS[:8]]
+    run_blocking(once.store.write(lambda tx: keep_letters(tx, letters)))
+    assert once.status().attention.dead_letters == 8

@@ -1,14 +1,16 @@
 """Counts and exact sums of events."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import UTC, date, datetime
 from decimal import MAX_PREC, Context, Decimal, localcontext
+from functools import lru_cache
 from itertools import repeat
+from operator import attrgetter
 from sys import intern
 from typing import Any
 
-from msgspec import Struct, to_builtins
+from msgspec import Struct, defstruct, to_builtins
 from msgspec.json import Decoder
 
 from onceward import jsontext
@@ -77,8 +79,21 @@ class _Summed(Counted, gc=False):
 
 
 decode_counted = Decoder(list[Counted]).decode
-#: Fractions stay text, since only those that are added up are worth making into decimals.
-_decode_summed = Decoder(list[_Summed], float_hook=str).decode
+
+
+@lru_cache(maxsize=64)
+def _reader_of(property: str) -> tuple[Callable[[bytes], list[Any]], Callable[[Any], Any]]:
+    """A decoder that skips every other property, and what gives this one's value in a row.
+
+    Fractions stay text, which `_number_in` reads exactly.
+    """
+    try:
+        one = defstruct("One", [("value", Any, None)], rename={"value": property}, frozen=True)
+    except ValueError:  # A field's name cannot hold a quote, a backslash or a control character.
+        decode = Decoder(list[_Summed], float_hook=str).decode
+        return decode, lambda row: row.properties.get(property)
+    row: Any = defstruct("Row", [("properties", one, one())], bases=(Counted,), gc=False)
+    return Decoder(list[row], float_hook=str).decode, attrgetter("properties.value")
 
 
 class _Cell(Struct, gc=False):
@@ -100,7 +115,9 @@ class Tally:
                 f"Totals can be by {', '.join(DIMENSIONS)}, not by {unknown.pop()!r:.60}."
             )
         self._property = None if property is None else check_text("sum", property, 1024)
-        self.decode: Any = decode_counted if property is None else _decode_summed
+        self.decode: Any = decode_counted
+        if self._property:
+            self.decode, self._value_of = _reader_of(self._property)
         self._cells: defaultdict[_Group, _Cell] = defaultdict(_Cell)
 
     def add(self, rows: list[Any]) -> None:
@@ -112,10 +129,9 @@ class Tally:
         cells = list(map(self._cells.__getitem__, zip(names, types, days, strict=False)))
         for cell in cells:
             cell.count += 1
-        if property := self._property:
+        if self._property:
             with localcontext(_EXACT):
-                for cell, row in zip(cells, rows, strict=True):
-                    value = row.properties.get(property)
+                for cell, value in zip(cells, map(self._value_of, rows), strict=True):
                     if type(value) is int or (value := _number_in(value)) is not None:
                         cell.sum += value
                     else:

@@ -6,10 +6,8 @@ from onceward.jobs.request import is_name
 from onceward.jobs.wire import job_body, public_response
 from onceward.store.contract import Mode, Transaction
 from onceward.store.store import Step
+from onceward.store.tables.events import PAGE_BYTES
 from onceward.store.tables.jobs import NULL, JobRecord, RepositoryRecord, ResponseRecord
-
-#: A page of responses ends with the one that takes it past this.
-_PAGE_BYTES = 8_000_000
 
 Found = tuple[RepositoryRecord, JobRecord]
 
@@ -27,7 +25,7 @@ def responses_after(
     records: list[ResponseRecord] = []
     size = 0
     for record in tx.jobs.responses(repository.id, position, limit):
-        if record.position > position and len(records) < limit and size < _PAGE_BYTES:
+        if record.position > position and len(records) < limit and size < PAGE_BYTES:
             records.append(record)
             size += record.size
     finals = {r.request_id for r in records if r.request_id and r.body == NULL}

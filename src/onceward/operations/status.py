@@ -72,7 +72,7 @@ class Inspector:
                 since = from_ms(tx.now - DAY_MS)
                 discards = self._jobs.discards.within(tx, limit=MOST_COUNTED)
                 found.discarded_job_requests = sum(d.create_time > since for d in discards)
-                found.dead_letters = len(self._events.dead_letters.within(tx, limit=MOST_COUNTED))
+                found.dead_letters = tx.dead_letters.count(org, MOST_COUNTED)
             return found
 
         attention = await self._store.read(look)

@@ -41,6 +41,10 @@ class PostgresDeadLetters:
             *(org, before, limit, PAGE_BYTES, *only),
         )
 
+    def count(self, org: str, at_most: int) -> int:
+        some = "SELECT 1 FROM onceward.dead_letters WHERE org = $1 LIMIT $2"
+        return int(self._sql.value(f"SELECT count(*) FROM ({some}) letters", org, at_most))
+
     def delete(self, org: str, numbers: Collection[int]) -> int:
         return self._sql.change(
             "DELETE FROM onceward.dead_letters WHERE org = $1 AND number = ANY ($2::bigint[])",

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from onceward.store.postgres.sql import Sql
+from onceward.store.tables.events import PAGE_BYTES
 from onceward.store.tables.jobs import (
     DiscardRecord,
     JobRecord,
@@ -25,10 +26,15 @@ SELECT 1 FROM onceward.save_jobs(
 """
 
 _RESPONSES = """
-SELECT records FROM onceward.responses
-WHERE repository = $1 AND last_position > $2 AND last_position <= coalesce((
-    SELECT min(last_position) FROM onceward.responses WHERE repository = $1 AND last_position >= $3
-), $3) ORDER BY last_position
+SELECT records FROM (
+    SELECT last_position, records,
+           sum(length(records)) OVER (ORDER BY last_position) - length(records) AS before
+    FROM onceward.responses
+    WHERE repository = $1 AND last_position > $2 AND last_position <= coalesce((
+        SELECT min(last_position) FROM onceward.responses
+        WHERE repository = $1 AND last_position >= $3
+    ), $3)
+) page WHERE before < $4 ORDER BY last_position
 """
 
 
@@ -89,7 +95,7 @@ class PostgresJobs:
         )
 
     def responses(self, repository: str, after: int, limit: int) -> list[ResponseRecord]:
-        rows = self._sql.rows(_RESPONSES, repository, after, after + limit)
+        rows = self._sql.rows(_RESPONSES, repository, after, after + limit, PAGE_BYTES)
         return [response for (records,) in rows for response in decode_responses(records)]
 
     def add_discard(self, discard: DiscardRecord) -> bool:

@@ -34,6 +34,10 @@ class SqliteDeadLetters:
             *(org, before, limit, PAGE_BYTES, *only),
         )
 
+    def count(self, org: str, at_most: int) -> int:
+        some = "SELECT 1 FROM onceward_dead_letters WHERE org = ? LIMIT ?"
+        return int(self._sql.value(f"SELECT count(*) FROM ({some})", org, at_most))
+
     def delete(self, org: str, numbers: Collection[int]) -> int:
         return self._sql.change_for(
             "DELETE FROM onceward_dead_letters WHERE org = ?1 AND number IN ({rows})",

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from onceward.store.sqlite.sql import Sql
+from onceward.store.tables.events import PAGE_BYTES
 from onceward.store.tables.jobs import (
     DiscardRecord,
     JobRecord,
@@ -35,10 +36,17 @@ SELECT record FROM onceward_jobs WHERE rowid IN (
 
 _RESPONSES = """
 SELECT records FROM onceward_responses
-WHERE repository = ?1 AND last_position > ?2 AND last_position <= coalesce((
-    SELECT min(last_position) FROM onceward_responses
-    WHERE repository = ?1 AND last_position >= ?2 + ?3
-), ?2 + ?3) ORDER BY last_position
+WHERE repository = ?1 AND last_position > ?2 AND last_position <= (
+    SELECT max(last_position) FROM (
+        SELECT last_position, sum(size) OVER (ORDER BY last_position) - size AS before FROM (
+            SELECT last_position, length(records) AS size FROM onceward_responses
+            WHERE repository = ?1 AND last_position > ?2 AND last_position <= coalesce((
+                SELECT min(last_position) FROM onceward_responses
+                WHERE repository = ?1 AND last_position >= ?2 + ?3
+            ), ?2 + ?3)
+        )
+    ) WHERE before < ?4
+) ORDER BY last_position
 """
 
 
@@ -109,7 +117,7 @@ class SqliteJobs:
         )
 
     def responses(self, repository: str, after: int, limit: int) -> list[ResponseRecord]:
-        rows = self._sql.rows(_RESPONSES, repository, after, limit)
+        rows = self._sql.rows(_RESPONSES, repository, after, limit, PAGE_BYTES)
         return [response for (records,) in rows for response in decode_responses(records)]
 
     def add_discard(self, discard: DiscardRecord) -> bool:

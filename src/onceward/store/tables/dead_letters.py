@@ -21,4 +21,6 @@ class DeadLetterTable(Protocol):
     ) -> list[tuple[int, int, bytes]]:
         """The number, time and document of each, newest first."""
 
+    def count(self, org: str, at_most: int) -> int: ...
+
     def delete(self, org: str, numbers: Collection[int]) -> int: ...

@@ -127,7 +127,10 @@ class JobTable(Protocol):
         """Add or replace the jobs, and add the responses. The repository must be locked."""
 
     def responses(self, repository: str, after: int, limit: int) -> list[ResponseRecord]:
-        """Chunks of the log that hold the next `limit` responses, and perhaps some around them."""
+        """Chunks of the log that hold the next `limit` responses, and perhaps some around them.
+
+        They are fewer if they reach `PAGE_BYTES`, but never none if there is one.
+        """
 
     def add_discard(self, discard: DiscardRecord) -> bool:
         """False if its key is known."""
