@@ -3,7 +3,7 @@
 import logging
 import threading
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -43,6 +43,7 @@ class Meter:
     def _reset(self) -> None:
         self._lock = threading.Lock()
         self._counts: Counts = defaultdict(int)
+        self._created: Counter[str] = Counter()
         #: Whether there is more to store than latencies, which storing itself would add to.
         self.pending = False
 
@@ -76,7 +77,16 @@ class Meter:
         """Everything counted since the last time."""
         with self._lock:
             counts, self._counts, self.pending = self._counts, defaultdict(int), False
+            for (_, mechanism, outcome), amount in counts.items():
+                if outcome == "new":
+                    self._created[mechanism] += amount
         return counts
+
+    def take_created(self) -> Counter[str]:
+        """How many new records each mechanism had in the counts taken since the last time."""
+        with self._lock:
+            created, self._created = self._created, Counter()
+        return created
 
     def put_back(self, counts: Counts) -> None:
         with self._lock:

@@ -1,5 +1,8 @@
 """Deletes what has expired and moves on overdue jobs, in every org, a small batch at a time."""
 
+import time
+from collections import Counter
+
 from onceward.events.log import EventLog
 from onceward.jobs.registry import Jobs
 from onceward.keys.steps import SWEEP
@@ -12,6 +15,10 @@ from onceward.waiting import run_blocking
 #: Small enough that live traffic hardly waits behind a batch.
 _ROWS = 200
 _CHUNKS = 8
+#: So that the other chores get their turn.
+_PASS_SECONDS = 1.0
+#: A chunk counts as one event, which is the least that it holds.
+_MADE_BY = {"keys": "keys", "event_id_chunks": "events"}
 
 
 class Sweeper:
@@ -25,6 +32,7 @@ class Sweeper:
         self._jobs = Jobs(*shared)
         #: The store's time at the last pass that left no job to move on.
         self._jobs_swept_at = 0
+        self._owed: Counter[str] = Counter()
 
     async def sweep_all(self) -> dict[str, int]:
         totals: dict[str, int] = {}
@@ -35,8 +43,21 @@ class Sweeper:
                 return totals
 
     def pass_over_expired(self) -> bool:
-        """Says whether more may be left."""
-        return any(run_blocking(self._expired()).values())
+        """Says whether more may be left.
+
+        A backlog is cleared gently. But records expire as fast as they once came, so a pass goes on
+        until it has deleted as many as this process has made, or a busy store would only grow.
+        """
+        self._owed += self._meter.take_created()
+        deadline = time.monotonic() + _PASS_SECONDS
+        while True:
+            swept = run_blocking(self._expired())
+            for table, mechanism in _MADE_BY.items():
+                rows = swept.get(table, 0)
+                self._owed[mechanism] = self._owed[mechanism] - rows if rows else 0
+            self._owed = +self._owed
+            if not self._owed or time.monotonic() > deadline:
+                return any(swept.values())
 
     def pass_over_jobs(self) -> bool:
         """Says whether more may be left.
