@@ -206,6 +206,7 @@ async def read_body(receive: Receive, add: Callable[[bytes], object]) -> None:
     while more:
         chunk, more = await read_chunk(receive)
         add(chunk)
+        del chunk  # Or each upload would keep one in memory while it waits for the next.
 
 
 async def send_reply(send: Send, reply: Outcome) -> None:
