@@ -57,6 +57,7 @@ def console(url):
 
 def sign_in(page, process):
     page.goto(process.address)
+    expect(page.get_by_label("Token")).to_be_focused(timeout=30_000)  # It comes after the load.
     page.keyboard.type(process.output.partition("console stops: ")[2].split()[0])
     page.keyboard.press("Enter")
     expect(page).to_have_title("Overview · Onceward", timeout=30_000)
