@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from enum import Enum
 from hashlib import blake2b
+from math import isfinite
 from pathlib import PurePath
 from typing import Any
 from uuid import UUID
@@ -28,6 +29,7 @@ _STRING_OR_LONG_INTEGER = re.compile(
 #: How the multi-valued mappings of web frameworks give all of a name's values.
 _LIST_GETTERS = ("getlist", "get_list", "getall")
 _LONGEST_ITEM = 256
+_TEXT = frozenset({str})
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -47,7 +49,14 @@ def _canonical_number(written: str | int | Decimal) -> int | Decimal:
     return number
 
 
-_decode = msgspec.json.Decoder(float_hook=_canonical_number).decode
+def _canonical_text(written: str) -> int | Decimal:
+    """For a number that is written with a point or an exponent."""
+    if written[-1] == "0" or "e" in written or "E" in written:
+        return _canonical_number(written)
+    return Decimal(written)  # It ends in a fraction that cannot be shortened.
+
+
+_decode = msgspec.json.Decoder(float_hook=_canonical_text).decode
 
 
 def canonical_json(text: bytes) -> bytes:
@@ -85,9 +94,13 @@ def _plain(value: Any, depth: int) -> object:
     if depth > MAX_DEPTH:
         raise InvalidInput(f"The value is nested past {MAX_DEPTH} levels, or holds itself.")
     depth += 1
-    if kind is dict or isinstance(value, Mapping):
-        return _mapping(value if kind is dict else _whole(value), depth)
-    if isinstance(value, list | tuple):
+    if kind is dict:
+        return _mapping(value, depth)
+    if kind is float and isfinite(value):
+        return _canonical_text(repr(value))
+    if kind is not list and isinstance(value, Mapping):
+        return _mapping(_whole(value), depth)
+    if isinstance(value, (list, tuple)):
         return ["list", *[_plain(item, depth) for item in value]]
     if isinstance(value, Enum):
         return _plain(value.value, depth)
@@ -102,9 +115,14 @@ def _plain(value: Any, depth: int) -> object:
 
 
 def _mapping(value: Mapping[Any, Any], depth: int) -> object:
-    if all(isinstance(name, str) for name in value):  # A StrEnum's member equals its plain text.
-        return {str.__str__(name): _plain(item, depth) for name, item in value.items()}
-    return _unordered("map", value.items(), depth)
+    if not _TEXT.issuperset(map(type, value)):
+        if not all(isinstance(name, str) for name in value):
+            return _unordered("map", value.items(), depth)
+        # A StrEnum's member equals its plain text.
+        value = {str.__str__(name): item for name, item in value.items()}
+    return {
+        name: item if type(item) is str else _plain(item, depth) for name, item in value.items()
+    }
 
 
 def _whole(value: Mapping[Any, Any]) -> Mapping[Any, Any]:
