@@ -18,8 +18,13 @@ _decode_ids = msgspec.json.Decoder(list[_Identified]).decode
 
 def hash_ids(org: str, ids: Iterable[str]) -> list[bytes]:
     """16 bytes for each id. An org's name holds no NUL, so the two cannot run together."""
-    prefix = f"{org}\0"
-    return [blake2b((prefix + id).encode(), digest_size=16).digest() for id in ids]
+    begun = blake2b(f"{org}\0".encode(), digest_size=16)
+    hashes = []
+    for id in ids:
+        hasher = begun.copy()  # Cheaper than making one.
+        hasher.update(id.encode())
+        hashes.append(hasher.digest())
+    return hashes
 
 
 class ChunkCodec:

@@ -25,6 +25,12 @@ SELECT uuid_send(hash) FROM (SELECT hash FROM offered EXCEPT ALL SELECT hash FRO
 WHERE (SELECT count(*) FROM remembered) < $6
 """
 
+_ADD_NEW = """
+SELECT onceward.add_new_ids($1::text::uuid[], $2::text::bigint[], $3::text::bigint[], $4)
+"""
+#: A failed `_ADD_NEW` leaves dead rows, so it is tried only after this many groups of new ids.
+_NEW_GROUPS_IN_A_ROW = 4
+
 _PUBLISH = """
 WITH feed AS (
     INSERT INTO onceward.feeds AS f VALUES ($1, $2)
@@ -63,29 +69,14 @@ class PostgresEvents:
         self._sql = sql
         self._now = now
         self._codec = ChunkCodec()
+        self._new_groups = 0
 
     def append(self, org: str, drafts: Sequence[Draft], expires_at: int) -> set[str]:
         chunk_ids = self._sql.value(
             "SELECT array_agg(nextval('onceward.chunk_ids')) FROM generate_series(1, $1::int)",
             len(drafts),
         )
-        ids: list[str] = []
-        chunks: list[str] = []
-        late: dict[str, int] = {}
-        for draft, chunk in zip(drafts, chunk_ids, strict=True):
-            ids += draft.ids
-            chunks += [str(chunk)] * len(draft.ids)
-            late |= draft.late_expiries
-        hashes = hash_ids(org, ids)
-        expiries = [str(late.get(id, "NULL")) for id in ids] if late else []
-        rows = self._sql.rows(
-            _REMEMBER,
-            *(_uuids(hashes), _array(chunks), _array(expiries)),
-            *(expires_at, self._now(), len(ids)),
-        )
-        id_of = dict(zip(hashes, ids, strict=True)) if rows else {}
-        known = {id_of[hash] for (hash,) in rows}
-
+        known = self._remember(org, drafts, chunk_ids, expires_at)
         total = 0
         published = []
         for draft, chunk in zip(drafts, chunk_ids, strict=True):
@@ -148,6 +139,29 @@ class PostgresEvents:
             ))""",
             *(accepted_before, max_chunks),
         )
+
+    def _remember(
+        self, org: str, drafts: Sequence[Draft], chunk_ids: list[int], expires_at: int
+    ) -> set[str]:
+        """Index the ids that are new, and give the others."""
+        ids: list[str] = []
+        chunks: list[str] = []
+        late: dict[str, int] = {}
+        for draft, chunk in zip(drafts, chunk_ids, strict=True):
+            ids += draft.ids
+            chunks += [str(chunk)] * len(draft.ids)
+            late |= draft.late_expiries
+        hashes = hash_ids(org, ids)
+        expiries = [str(late.get(id, "NULL")) for id in ids] if late else []
+        offered = _uuids(hashes), _array(chunks), _array(expiries), expires_at
+        if self._new_groups >= _NEW_GROUPS_IN_A_ROW:
+            if self._sql.value(_ADD_NEW, *offered):
+                return set()
+            self._new_groups = 0
+        rows = self._sql.rows(_REMEMBER, *offered, self._now(), len(ids))
+        self._new_groups = 0 if rows else self._new_groups + 1
+        id_of = dict(zip(hashes, ids, strict=True)) if rows else {}
+        return {id_of[hash] for (hash,) in rows}
 
     def _locate(self, org: str, ids: Collection[str]) -> dict[int, set[str]]:
         """The ids that have not expired, by their chunk."""

@@ -22,6 +22,9 @@ _IN_STATE = {
     "failed": f"WHERE org = $1 AND expires_at > {NOW} AND failed",
 }
 
+_CLAIM = "SELECT onceward.claim_keys($1::text::json)::text"
+_CLAIM_NEW = "SELECT onceward.claim_new_keys($1::text::json)"
+
 _RENEW = """
 UPDATE onceward.keys k SET lease_until = (SELECT onceward.begin_write()) + l.lease_ms
 FROM json_to_recordset($1::text::json) AS l (id text, owner bigint, lease_ms bigint)
@@ -56,13 +59,16 @@ _by_id = attrgetter("id")
 class PostgresKeys:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
+        self._expects_new = False
 
     def claim(self, claims: Sequence[Claim]) -> list[KeyRecord | bool]:
-        answers = self._sql.value("SELECT onceward.claim_keys($1::text::json)::text", _json(claims))
-        return [
-            answer if isinstance(answer, bool) else _record(*answer)
-            for answer in _decode_answers(answers)
-        ]
+        asked = _json(claims)
+        # After new keys, more are likely. If only some are, the rest is as if they were resent.
+        if self._expects_new and self._sql.value(_CLAIM_NEW, asked) == len(claims):
+            return [True] * len(claims)
+        answers = _decode_answers(self._sql.value(_CLAIM, asked))
+        self._expects_new = answers.count(True) == len(claims)
+        return [answer if isinstance(answer, bool) else _record(*answer) for answer in answers]
 
     def finish(self, completions: Sequence[Completion]) -> list[bool]:
         # Rows are locked in the order of their ids everywhere, so that groups cannot deadlock.

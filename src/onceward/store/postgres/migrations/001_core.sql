@@ -95,6 +95,27 @@ BEGIN
     RETURN answers;
 END $$;
 
+-- The same at two thirds of the cost, for keys with no record at all. Says how many it claimed.
+CREATE FUNCTION onceward.claim_new_keys(claims json) RETURNS integer LANGUAGE plpgsql
+SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    now bigint := onceward.begin_write();
+    won integer;
+BEGIN
+    INSERT INTO onceward.keys
+        (id, org, label, fingerprint, credentials, owner, started_at, lease_until)
+    SELECT decode(id, 'base64'), org, decode(label, 'base64'), decode(fingerprint, 'base64'),
+           decode(credentials, 'base64'), owner, now, now + lease_ms
+    FROM json_to_recordset(claims) AS (
+        id text, org text, label text, fingerprint text, credentials text,
+        owner bigint, lease_ms bigint
+    )
+    WHERE pg_try_advisory_xact_lock(hashtextextended(id, 8417))
+    ON CONFLICT (id) DO NOTHING;
+    GET DIAGNOSTICS won = ROW_COUNT;
+    RETURN won;
+END $$;
+
 -- Gives the owners whose outcome this call recorded.
 CREATE FUNCTION onceward.finish_keys(completions json) RETURNS json LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$

@@ -22,3 +22,17 @@ CREATE TABLE onceward.event_ids (
     chunk bigint NOT NULL,
     expires_at bigint NOT NULL
 );
+
+-- Adds all of the ids, or none if one is there already. That costs half as much as ON CONFLICT.
+CREATE FUNCTION onceward.add_new_ids(
+    hashes uuid[], chunks bigint[], late_expiries bigint[], usual_expiry bigint
+) RETURNS boolean LANGUAGE plpgsql SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    INSERT INTO onceward.event_ids
+    SELECT hash, chunk, coalesce(late_expiry, usual_expiry)
+    FROM (SELECT unnest(hashes), unnest(chunks), unnest(late_expiries)) o (hash, chunk, late_expiry)
+    ORDER BY hash;
+    RETURN true;
+EXCEPTION WHEN unique_violation THEN
+    RETURN false;
+END $$;
