@@ -1,6 +1,7 @@
 """The background sweep keeps up with the process that it runs in."""
 
 import asyncio
+import threading
 from datetime import timedelta
 
 import pytest
@@ -36,3 +37,18 @@ async def test_a_pass_deletes_as_many_keys_as_were_made_and_then_goes_gently(url
         assert sum(swept) == 50
         assert once._sweeper.pass_over_expired()
         assert sum(swept) == 60
+
+
+def test_records_that_never_expire_keep_no_sweep_going(sqlite_url):
+    def note(metric):
+        if metric.name == "onceward_store_seconds" and threading.current_thread() is ours:
+            calls.append(metric)
+
+    calls, ours = [], threading.current_thread()
+    with Onceward(sqlite_url, on_metric=note) as once:
+        once.jobs.repository("shop").submit("pack", "order-1", {})
+        once.customers.create(name="Acme", ingest_aliases=["acme"])
+        once.counters.flush()
+        calls.clear()
+        assert not once._sweeper.pass_over_expired()
+    assert 0 < len(calls) < 10

@@ -48,14 +48,13 @@ class Sweeper:
         A backlog is cleared gently. But records expire as fast as they once came, so a pass goes on
         until it has deleted as many as this process has made, or a busy store would only grow.
         """
-        self._owed += self._meter.take_created()
+        created = self._meter.take_created()
+        self._owed += Counter({table: created[maker] for table, maker in _MADE_BY.items()})
         deadline = time.monotonic() + _PASS_SECONDS
         while True:
             swept = run_blocking(self._expired())
-            for table, mechanism in _MADE_BY.items():
-                rows = swept.get(table, 0)
-                self._owed[mechanism] = self._owed[mechanism] - rows if rows else 0
-            self._owed = +self._owed
+            # Nothing is owed to a table that has run out of expired records.
+            self._owed = +Counter({t: n - swept[t] for t, n in self._owed.items() if swept.get(t)})
             if not self._owed or time.monotonic() > deadline:
                 return any(swept.values())
 
