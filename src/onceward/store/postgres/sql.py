@@ -3,6 +3,7 @@
 from typing import Any
 
 import psycopg
+from psycopg.types.array import ListBinaryDumper
 
 from onceward.errors import ConfigurationError, StoreUnavailable
 from onceward.store.contract import Transient
@@ -14,6 +15,8 @@ class Sql:
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
         self.connection = connection
         self._cursor = psycopg.RawCursor(connection)
+        # By default a list travels as text, and escaping its bytes costs more than storing them.
+        self._cursor.adapters.register_dumper(list, ListBinaryDumper)
 
     def rows(self, statement: str, *parameters: object) -> list[Any]:
         self.change(statement, *parameters)
