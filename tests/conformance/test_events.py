@@ -1,6 +1,7 @@
 """Deduplication and the 34-day window."""
 
 import asyncio
+import itertools
 import json
 import random
 from datetime import UTC, datetime, timedelta
@@ -43,6 +44,21 @@ def test_a_resent_batch_adds_only_what_is_new(once):
     assert once.events.ingest([event("t1"), event("t2")]) == IngestResult(2, 0)
     assert once.events.ingest([event("t1"), event("t2"), event("t3")]) == IngestResult(1, 2)
     assert feed(once) == ["t1", "t2", "t3"]
+
+
+def test_ids_are_judged_the_same_after_a_long_run_of_new_ones(once, clock):
+    def after_new_ids(*batch):
+        for _ in range(8):
+            assert once.events.ingest([event(f"new{next(numbers)}", batch[0]["timestamp"])]) == NEW
+        return once.events.ingest(batch)
+
+    numbers = itertools.count()
+    assert after_new_ids(event("t1"), event("ahead", START + DAY)) == IngestResult(2, 0)
+    assert after_new_ids(event("t2"), event("t1"), event("t3")) == IngestResult(2, 1)
+    clock.advance(WINDOW + MS)
+    later = START + WINDOW
+    assert after_new_ids(event("t1", later), event("ahead", later)) == IngestResult(1, 1)
+    assert [id for id in feed(once) if "new" not in id] == ["t1", "ahead", "t2", "t3", "t1"]
 
 
 def test_the_first_copy_wins(once):

@@ -41,6 +41,14 @@ def test_a_claim_wins_once_and_is_safe_to_resend(keys):
     assert keys.claim([claim(A, 3)]) == [KeyRecord(b"print%d" % owner, b"", owner, None, False)]
 
 
+def test_a_held_key_is_seen_among_new_ones(keys):
+    ids = [bytes([number]) * 16 for number in range(4)]
+    assert keys.claim([claim(ids[0], 1)]) == keys.claim([claim(ids[1], 2)]) == [True]
+    before, held, after = keys.claim([claim(ids[2], 3), claim(ids[1], 4), claim(ids[3], 5)])
+    assert (before, held.owner, after) == (True, 2, True)
+    assert [keys.get(id).owner for id in ids] == [1, 2, 3, 5]
+
+
 def test_only_the_owner_finishes_and_never_twice(keys):
     keys.claim([claim(A, 1), claim(B, 2)])
     assert keys.finish([done(B, 2), done(A, 9)]) == [True, False]
