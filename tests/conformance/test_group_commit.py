@@ -84,6 +84,24 @@ async def test_a_refused_write_undoes_only_itself(once):
 
 
 @pytest.mark.anyio
+async def test_a_write_sees_those_before_it_in_its_group(once):
+    def owner_of_a(tx):
+        return once.customers.match.within(tx, ["a"])
+
+    old = await once.customers.create.aio("Old", ingest_aliases=["old"])
+    first, seen, moved, other = await asyncio.gather(
+        once.customers.create.aio("First", ingest_aliases=["a"]),
+        once.store.write(owner_of_a),
+        once.customers.set_ingest_aliases.aio(old.id, ["new"]),
+        once.org("other").customers.create.aio("Other", ingest_aliases=["a"]),
+    )
+    assert seen == {"a": first.id}
+    assert once.customers.list().items == [moved, first]
+    assert once.customers.match(["old", "new"]) == {"new": old.id}
+    assert once.org("other").customers.match(["a"]) == {"a": other.id}
+
+
+@pytest.mark.anyio
 async def test_a_full_queue_refuses_at_once_and_recovers(once, monkeypatch):
     monkeypatch.setattr(lane, "MAX_WAITING", 10)
     step = Doubling().step

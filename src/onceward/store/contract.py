@@ -39,7 +39,8 @@ class Mode(Enum):
     GROUP = auto()
     #: It needs one transaction, and may wait for locks in any order.
     ALONE = auto()
-    #: Several pieces of `ALONE` work in one transaction. It raises `Transient` instead of waiting.
+    #: Several pieces of `ALONE` work in one transaction. It raises `Transient` instead of waiting,
+    #: or if they conflict in a way that shows only later. They must then be run apart.
     SHARED = auto()
 
 
