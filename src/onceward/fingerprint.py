@@ -33,13 +33,16 @@ _TEXT = frozenset({str})
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 
+_new_hasher = blake2b(digest_size=16).copy  # Copying is cheaper than making one.
 _pack = msgspec.msgpack.Encoder().encode
 _canonical = msgspec.json.Encoder(decimal_format="number", order="deterministic").encode
 
 
 def digest(*parts: object) -> bytes:
     """16 bytes that stand for these strings, bytes and lists, with their boundaries kept."""
-    return blake2b(_pack(parts), digest_size=16).digest()
+    hasher = _new_hasher()
+    hasher.update(_pack(parts))
+    return hasher.digest()
 
 
 def _canonical_number(written: str | int | Decimal) -> int | Decimal:

@@ -2,9 +2,10 @@
 
 import logging
 import threading
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 from onceward.forking import around_fork
@@ -21,6 +22,7 @@ Counts = dict[tuple[str, str, str], int]
 
 _LATENCY_BUCKETS = [(WHOLE_STORE, "store_calls", str(le)) for le in (*LATENCY_BOUNDS, "+Inf")]
 _LATENCY_SUM = WHOLE_STORE, "store_time", "microseconds"
+_MAX_LATENCIES = 1000
 
 
 class Metric(NamedTuple):
@@ -44,6 +46,7 @@ class Meter:
         self._lock = threading.Lock()
         self._counts: Counts = defaultdict(int)
         self._created: Counter[str] = Counter()
+        self._latencies: list[float] = []
         #: Whether there is more to store than latencies, which storing itself would add to.
         self.pending = False
 
@@ -65,16 +68,15 @@ class Meter:
             self.emit(Metric("onceward_swept_total", rows, {"table": table}))
 
     def store_call(self, seconds: float) -> None:
-        bucket = _LATENCY_BUCKETS[bisect_left(LATENCY_BOUNDS, seconds)]
-        microseconds = int(seconds * 1e6)
-        with self._lock:
-            self._counts[bucket] += 1
-            self._counts[_LATENCY_SUM] += microseconds
+        self._latencies.append(seconds)  # This needs no lock, and sorting them in bulk is cheap.
+        if len(self._latencies) > _MAX_LATENCIES:
+            self._count_latencies()
         if self._on_metric:
             self.emit(Metric("onceward_store_seconds", seconds, {}))
 
     def take(self) -> Counts:
         """Everything counted since the last time."""
+        self._count_latencies()
         with self._lock:
             counts, self._counts, self.pending = self._counts, defaultdict(int), False
             for (_, mechanism, outcome), amount in counts.items():
@@ -93,6 +95,17 @@ class Meter:
             for name, amount in counts.items():
                 self._counts[name] += amount
             self.pending = True
+
+    def _count_latencies(self) -> None:
+        with self._lock:
+            taken = sorted(self._latencies)
+            del self._latencies[: len(taken)]
+            ends = [0, *(bisect_right(taken, bound) for bound in LATENCY_BOUNDS), len(taken)]
+            for bucket, (start, end) in zip(_LATENCY_BUCKETS, pairwise(ends), strict=True):
+                if end > start:
+                    self._counts[bucket] += end - start
+            if taken:
+                self._counts[_LATENCY_SUM] += int(sum(taken) * 1e6)
 
     def emit(self, metric: Metric) -> None:
         if self._on_metric:

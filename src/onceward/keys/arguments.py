@@ -74,6 +74,8 @@ class Parameters:
             theirs = inspect.signature(callback).parameters.values()
             names = [p.name for p in theirs if p.kind in _NAMED and p.name in ours]
             rest = [p for p in theirs if p.name not in names]
+            if not rest and names == list(ours) and all(p.kind in _POSITIONAL for p in theirs):
+                return lambda arguments: callback(*arguments.values())
             if not rest:
                 return lambda arguments: callback(**{name: arguments[name] for name in names})
             if not self._extras and [p.kind for p in rest] == [Parameter.VAR_KEYWORD]:

@@ -78,7 +78,7 @@ class Attempt(Guarded):
         store: Store,
         keeper: LeaseKeeper,
     ) -> None:
-        super().__init__(key, claim.id + claim.fingerprint)
+        Guarded.__init__(self, key, claim.id + claim.fingerprint)
         #: Whether it took the key over from an attempt whose outcome is unknown.
         self.recovering = claim.replaces_lapsed is not None
         self.ended = False

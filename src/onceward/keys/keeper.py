@@ -12,6 +12,8 @@ import time
 from collections import deque
 from typing import Any
 
+from msgspec import Struct
+
 from onceward.errors import StoreUnavailable
 from onceward.forking import around_fork
 from onceward.keys.steps import RENEW
@@ -34,13 +36,10 @@ _MAX_OPTIONAL_WRITES = 10_000
 _Write = tuple[Step[Any, Any], object]
 
 
-class _Held:
-    __slots__ = ("claim", "renew_at", "stop_at")
-
-    def __init__(self, claim: Claim, renew_at: float, stop_at: float) -> None:
-        self.claim = claim
-        self.renew_at = renew_at
-        self.stop_at = stop_at
+class _Held(Struct, gc=False):
+    claim: Claim
+    renew_at: float
+    stop_at: float
 
 
 class LeaseKeeper:

@@ -10,6 +10,8 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
 from onceward.errors import Overloaded
 
 if TYPE_CHECKING:
@@ -21,21 +23,17 @@ MAX_WAIT_SECONDS = 10.0
 _IDLE_THREAD_SECONDS = 5.0
 
 
-class Request:
+class Request(Struct, eq=False):
     """One caller's item, and in the end its result or exception."""
 
-    __slots__ = ("future", "gate", "item", "queued_at", "result", "step", "weight")
-
-    future: Future[None] | None
-    gate: threading.Lock
-    queued_at: float
-    result: Any
-
-    def __init__(self, step: Any, item: object, weight: int) -> None:
-        self.step = step
-        self.item = item
-        self.weight = weight
-        self.future = None
+    step: Any
+    item: object
+    weight: int
+    #: An async caller waits for the future, and a blocking one at the gate, which is a lock.
+    future: Future[None] | None = None
+    gate: Any = None
+    queued_at: float = 0.0
+    result: Any = None
 
 
 class Lane:

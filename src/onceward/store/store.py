@@ -3,6 +3,7 @@
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -25,7 +26,7 @@ _OVERLAPPING_GROUP_WEIGHT = 1500
 _SHARED_GROUP_WEIGHT = 16 * _REQUEST_WEIGHT
 #: How many connections serve work that may be slow.
 _WIDE = 4
-_MAX_TRIES = 5
+_RETRIES = range(4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +131,10 @@ class Store:
     def _commit(self, group: list[Request]) -> bool:
         started = time.perf_counter()
         try:
-            self._run(group)
+            if len(group) == 1:
+                self._run_alone(group[0])
+            else:
+                self._run_together(group)
         except Exception as error:
             of_the_store = isinstance(error, StoreUnavailable | ConfigurationError)
             if len(group) > 1 and (isinstance(error, Transient) or not of_the_store):
@@ -145,17 +149,17 @@ class Store:
         self._on_commit(time.perf_counter() - started)
         return True
 
-    def _run(self, group: list[Request]) -> None:
-        step = group[0].step
-        mode, tries = step.mode, _MAX_TRIES
-        if len(group) == 1:
-            by_step = {step: group}
-        else:
-            by_step = {}
-            for request in group:
-                by_step.setdefault(request.step, []).append(request)
-            if len(by_step) > 1 or mode is Mode.ALONE:
-                mode, tries = Mode.SHARED, 1
+    def _run_alone(self, request: Request) -> None:
+        def apply(tx: Transaction) -> None:
+            self._try.actions = []
+            [request.result] = request.step.apply(tx, [request.item])
+
+        self._run(request.step.mode, apply)
+
+    def _run_together(self, group: list[Request]) -> None:
+        by_step: dict[Step[Any, Any], list[Request]] = defaultdict(list)
+        for request in group:
+            by_step[request.step].append(request)
 
         def apply(tx: Transaction) -> None:
             self._try.actions = []
@@ -164,7 +168,14 @@ class Store:
                 for request, result in zip(requests, results, strict=True):
                     request.result = result
 
-        for _ in range(tries - 1):
+        mode = group[0].step.mode
+        if len(by_step) > 1 or mode is Mode.ALONE:
+            self.backend.run(Mode.SHARED, apply)
+        else:
+            self._run(mode, apply)
+
+    def _run(self, mode: Mode, apply: Callable[[Transaction], None]) -> None:
+        for _ in _RETRIES:
             try:
                 return self.backend.run(mode, apply)
             except Transient:

@@ -86,14 +86,15 @@ class SqliteKeys:
         # After new keys, more are likely, so we write at once. Otherwise we look first, which lets
         # replays through without the write lock.
         expects_new, self._expects_new = self._expects_new, False
-        found = {} if expects_new else self._look_up([(claim.id,) for claim in claims])
-        open_to = [
-            astuple(c)
-            for c in claims
-            if c.id not in found or found[c.id].owner in (c.replaces_lapsed, c.replaces_done)
-        ]
+        open_to = claims
+        if not expects_new and (found := self._look_up([(claim.id,) for claim in claims])):
+            open_to = [
+                c
+                for c in claims
+                if c.id not in found or found[c.id].owner in (c.replaces_lapsed, c.replaces_done)
+            ]
         if open_to:
-            won = self._sql.change_for(_CLAIM, open_to)
+            won = self._sql.change_for(_CLAIM, [*map(astuple, open_to)])
             self._expects_new = won > 0
             if won == len(claims):
                 return [True] * won
@@ -104,7 +105,7 @@ class SqliteKeys:
         ]
 
     def finish(self, completions: Sequence[Completion]) -> list[bool]:
-        rows = [astuple(completion) for completion in completions]
+        rows = [*map(astuple, completions)]
         if self._sql.change_for(_FINISH, rows) == len(rows):
             return [True] * len(rows)
         found = self._look_up([(completion.id,) for completion in completions])

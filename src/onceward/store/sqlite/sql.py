@@ -34,20 +34,26 @@ class Sql:
         return rows[0][0] if rows else None
 
     def change(self, statement: str, *parameters: object) -> int:
-        """Run a write and say how many rows it changed."""
-        self.rows(statement, *parameters)
-        return self._cursor.rowcount
+        """Run a write that gives no rows, and say how many it changed."""
+        try:
+            return self._cursor.execute(statement, parameters).rowcount
+        except sqlite3.DatabaseError as error:
+            raise translate(error) from error
 
     def rows_for(
         self, statement: str, rows: Sequence[Sequence[object]], *first: object
     ) -> list[Any]:
         """Run with `{rows}` as VALUES. `first` are ?1, ?2 and so on, which must precede them."""
+        if len(rows) == 1:  # A lone caller would feel the cost of splitting.
+            return self.rows(_with_values(statement, 1, len(rows[0])), *first, *rows[0])
         found = []
         for text, parameters in _expand(statement, rows, first):
             found += self.rows(text, *parameters)
         return found
 
     def change_for(self, statement: str, rows: Sequence[Sequence[object]], *first: object) -> int:
+        if len(rows) == 1:
+            return self.change(_with_values(statement, 1, len(rows[0])), *first, *rows[0])
         changed = 0
         for text, parameters in _expand(statement, rows, first):
             changed += self.change(text, *parameters)
@@ -57,8 +63,6 @@ class Sql:
 def _expand(
     statement: str, rows: Sequence[Sequence[object]], first: tuple[object, ...]
 ) -> list[tuple[str, Sequence[object]]]:
-    if len(rows) == 1:
-        return [(_with_values(statement, 1, len(rows[0])), (*first, *rows[0]))]
     parts = (rows[at : at + _ROWS_PER_STATEMENT] for at in range(0, len(rows), _ROWS_PER_STATEMENT))
     return [
         (_with_values(statement, len(part), len(part[0])), (*first, *chain.from_iterable(part)))
