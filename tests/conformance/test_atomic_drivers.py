@@ -116,6 +116,8 @@ def test_grouped_claims_never_wait_on_an_uncommitted_one(postgres_url):
         with pytest.raises(InProgress):
             guarded("held")
         assert guarded("free") == "free"
+        with pytest.raises(InProgress):  # After a new key, the store takes a shorter way.
+            guarded("held")
 
 
 def test_repeatable_read_fails_as_the_driver_does_and_its_retry_replays(postgres_url):

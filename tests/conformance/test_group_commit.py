@@ -2,7 +2,9 @@
 
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -39,6 +41,41 @@ async def test_one_turn_of_the_loop_shares_a_commit(once):
     results = await asyncio.gather(*(once.store.submit(doubling.step, n) for n in range(64)))
     assert results == [2 * n for n in range(64)]
     assert doubling.groups == [list(range(64))]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("mode", "commit_seconds", "sizes"),
+    [(Mode.STATEMENTS, 0.01, [32, 32]), (Mode.STATEMENTS, 1, [64]), (Mode.GROUP, 0.01, [64])],
+)
+async def test_a_turn_that_is_long_beside_a_commit_starts_one_early(
+    monkeypatch, mode, commit_seconds, sizes
+):
+    def commit(group):
+        groups.append(len(group))
+        clock.now += commit_seconds
+        return turn_ended.wait(30)
+
+    async def turn(first_size):
+        groups.clear()
+        turn_ended.clear()
+        futures = []
+        for number in range(64):
+            if number == first_size:
+                eventually(lambda: groups)
+            clock.now += 0.001
+            futures.append(queue.submit(lane.Request(step, number, 1), asyncio.get_running_loop()))
+        turn_ended.set()
+        await asyncio.gather(*futures)
+        eventually(lambda: queue._free_slots)
+        return groups
+
+    clock = SimpleNamespace(now=0.0, sleep=time.sleep, monotonic=lambda: clock.now)
+    monkeypatch.setattr(lane, "time", clock)
+    step, turn_ended, groups = Step(None, mode), threading.Event(), []
+    queue = lane.Lane(commit, width=1, max_weight=1000)
+    assert await turn(64) == [64]
+    assert await turn(sizes[0]) == sizes
 
 
 def test_a_lone_blocking_caller_commits_on_its_own_thread(once):

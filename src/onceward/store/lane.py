@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from onceward.errors import Overloaded
+from onceward.store.contract import Mode
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Future
@@ -21,6 +22,8 @@ MAX_WAITING = 20_000
 #: Past this, a caller is better served by a refusal than by a late start.
 MAX_WAIT_SECONDS = 10.0
 _IDLE_THREAD_SECONDS = 5.0
+#: No smaller group starts before its loop's turn has ended.
+_EARLY_GROUP = 32
 
 
 class Request(Struct, eq=False):
@@ -54,6 +57,8 @@ class Lane:
         self._idle_threads = 0
         self._wakeups: SimpleQueue[None] = SimpleQueue()
         self._flushing: AbstractEventLoop | None = None
+        #: What a large group takes. The least of late, since most also wait for the GIL.
+        self._commit_seconds = MAX_WAIT_SECONDS
 
     def run(self, request: Request) -> None:
         """Block until the request has its result."""
@@ -86,7 +91,23 @@ class Lane:
             if self._free_slots and self._flushing is not loop:
                 self._flushing = loop
                 loop.call_soon(self._flush)
+            starts_early = len(self._waiting) >= _EARLY_GROUP and self._is_worth_starting(request)
+            if starts_early:
+                self._start_runners()
+        if starts_early:
+            time.sleep(0)  # Hands the GIL to the runner, which would else wait out the turn.
         return future
+
+    def _is_worth_starting(self, newest: Request) -> bool:
+        """In a long turn, the store can serve the first callers while the loop runs the rest.
+
+        That costs a commit more, which does not pay on a disk that is slow beside the turn. Nor
+        does it for a transaction, which would wait for the GIL again after each statement.
+        """
+        if not self._free_slots or newest.step.mode is not Mode.STATEMENTS:
+            return False
+        lasted = newest.queued_at - self._waiting[0].queued_at
+        return lasted >= self._commit_seconds / 2
 
     def _enqueue(self, request: Request) -> None:
         if len(self._waiting) >= MAX_WAITING:
@@ -147,7 +168,8 @@ class Lane:
             self._start_runners()
 
     def _settle(self, group: list[Request]) -> None:
-        oldest_allowed = time.monotonic() - MAX_WAIT_SECONDS
+        began = time.monotonic()
+        oldest_allowed = began - MAX_WAIT_SECONDS
         timely, late = [], []
         for request in group:
             if request.queued_at >= oldest_allowed:
@@ -158,6 +180,8 @@ class Lane:
         if timely and not self._commit(timely):
             self._split(timely)
             group = late
+        elif len(timely) >= _EARLY_GROUP:
+            self._commit_seconds = min(time.monotonic() - began, self._commit_seconds * 1.05)
 
         by_loop: dict[AbstractEventLoop, list[Future[None]]] = {}
         for request in group:
