@@ -166,7 +166,7 @@ def main(role, port):
         case "server":
             cli(["serve", *common])
         case "proxy":
-            timing = ["--lease", str(LEASE_SECONDS), "--wait", "1", "--timeout", "3"]
+            timing = [f"--lease-seconds={LEASE_SECONDS}", "--wait-seconds=1", "--timeout-seconds=3"]
             cli(["proxy", *common, *timing, "--upstream", settings["upstream"]])
 
 

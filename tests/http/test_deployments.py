@@ -21,7 +21,7 @@ DEPLOYMENTS = {
     "django": (GUNICORN + "django_wsgi()", "sqlite"),
     "django-async": (UVICORN + "django_asgi", "sqlite"),
     "proxy": (
-        "onceward proxy --port {port} --workers 2 --lease {lease} --upstream {upstream}",
+        "onceward proxy --port {port} --workers 2 --lease-seconds {lease} --upstream {upstream}",
         "sqlite",
     ),
 }

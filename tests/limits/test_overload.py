@@ -62,7 +62,8 @@ def test_a_thousand_duplicates_waiting_on_one_key_do_not_starve_others(url, tmp_
 
         async with await asyncio.start_server(upstream, "127.0.0.1", 0) as service:
             address = f"http://127.0.0.1:{service.sockets[0].getsockname()[1]}"
-            with tuned("", "proxy", "--store", url, "--upstream", address, "--wait", 80) as proxy:
+            options = "--store", url, "--upstream", address, "--wait-seconds", 80
+            with tuned("", "proxy", *options) as proxy:
 
                 def send(path, key):
                     return exchange(proxy, post(path, b"", f"Idempotency-Key: {key}"))

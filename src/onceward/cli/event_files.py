@@ -13,7 +13,7 @@ from typing import IO, Annotated, Any, Literal
 import typer
 
 from onceward.cli.event_options import Customer, EventType, Since, Until
-from onceward.cli.options import AsJson, Org, StoreUrl, open_existing_store, open_store
+from onceward.cli.options import AsJson, Org, StoreUrl, open_existing_store, open_store, option
 from onceward.cli.output import print_json, print_line
 from onceward.errors import InvalidInput
 from onceward.events.scan import Selection
@@ -39,36 +39,29 @@ def import_file(
     ],
     store: Annotated[
         str,
-        typer.Option(
+        option(
+            "URL",
+            "A store, or the http(s) address of an Onceward server.",
             "--store",
             "--to",
-            envvar="ONCEWARD_URL",
             metavar="URL",
-            help="A store, or the http(s) address of an Onceward server.",
         ),
     ] = DEFAULT_URL,
-    token: Annotated[
-        str | None, typer.Option(envvar="ONCEWARD_TOKEN", help="The server's bearer token.")
-    ] = None,
+    token: Annotated[str | None, option("TOKEN", "The server's bearer token.")] = None,
     org: Org = DEFAULT_ORG,
     format: Annotated[
         Literal["jsonl", "json", "csv"] | None,
-        typer.Option(envvar="ONCEWARD_IMPORT_FORMAT", help="By default, what the file looks like."),
+        option("IMPORT_FORMAT", "By default, what the file looks like."),
     ] = None,
-    encoding: Annotated[
-        str, typer.Option(envvar="ONCEWARD_ENCODING", help="Such as cp1252 or utf-16.")
-    ] = "utf-8",
+    encoding: Annotated[str, option("ENCODING", "Such as cp1252 or utf-16.")] = "utf-8",
     timezone: Annotated[
-        str | None,
-        typer.Option(envvar="ONCEWARD_TIMEZONE", help="The zone of times that state none."),
+        str | None, option("TIMEZONE", "The zone of times that state none.")
     ] = None,
     date_order: Annotated[
-        Literal["dmy", "mdy"] | None,
-        typer.Option(envvar="ONCEWARD_DATE_ORDER", help="How to read 01/02/2027."),
+        Literal["dmy", "mdy"] | None, option("DATE_ORDER", "How to read 01/02/2027.")
     ] = None,
     decimal_mark: Annotated[
-        Literal["point", "comma"] | None,
-        typer.Option(envvar="ONCEWARD_DECIMAL_MARK", help="How to read 1,234 in a CSV cell."),
+        Literal["point", "comma"] | None, option("DECIMAL_MARK", "How to read 1,234 in a CSV cell.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -135,18 +128,16 @@ def _destination(url: str, token: str | None, org: str) -> Iterator[Callable[[An
 def export(
     format: Annotated[
         Literal["jsonl", "csv"] | None,
-        typer.Option(
-            envvar="ONCEWARD_EXPORT_FORMAT", help="By default jsonl, or csv for a .csv file."
-        ),
+        option("EXPORT_FORMAT", "By default jsonl, or csv for a .csv file."),
     ] = None,
     output: Annotated[
         Path | None,
-        typer.Option(
+        option(
+            "OUTPUT",
+            "A file in place of standard output. A name that ends in .gz is gzipped.",
             "--output",
             "-o",
-            envvar="ONCEWARD_OUTPUT",
             dir_okay=False,
-            help="A file in place of standard output. A name that ends in .gz is gzipped.",
         ),
     ] = None,
     since: Since = None,
@@ -219,30 +210,15 @@ def _progress(total: int | None, *, shown: bool = True) -> Iterator[Callable[[in
 @app.command()
 def forward(
     to: Annotated[
-        str,
-        typer.Option(
-            envvar="ONCEWARD_FORWARD_TO",
-            metavar="URL",
-            help="The ingest endpoint. With no path, /v1/ingest.",
-        ),
+        str, option("FORWARD_TO", "The ingest endpoint. With no path, /v1/ingest.", metavar="URL")
     ],
-    token: Annotated[
-        str | None,
-        typer.Option(envvar="ONCEWARD_FORWARD_TOKEN", help="The receiver's bearer token."),
-    ] = None,
+    token: Annotated[str | None, option("FORWARD_TOKEN", "The receiver's bearer token.")] = None,
     consumer: Annotated[
-        str | None,
-        typer.Option(
-            envvar="ONCEWARD_CONSUMER", help="The name of its cursor. By default, forward:URL."
-        ),
+        str | None, option("CONSUMER", "The name of its cursor. By default, forward:URL.")
     ] = None,
     follow: Annotated[
         bool,
-        typer.Option(
-            "--follow/--no-follow",
-            envvar="ONCEWARD_FOLLOW",
-            help="Wait for new events, or exit once all are sent.",
-        ),
+        option("FOLLOW", "Wait for new events, or exit once all are sent.", "--follow/--no-follow"),
     ] = True,
     store: StoreUrl = DEFAULT_URL,
     org: Org = DEFAULT_ORG,

@@ -2,22 +2,11 @@
 
 from typing import Annotated
 
-import typer
+from onceward.cli.options import option
 
 Since = Annotated[
-    str | None,
-    typer.Option(
-        envvar="ONCEWARD_SINCE", metavar="TIME", help="From this UTC date or RFC 3339 time on."
-    ),
+    str | None, option("SINCE", "From this UTC date or RFC 3339 time on.", metavar="TIME")
 ]
-Until = Annotated[
-    str | None,
-    typer.Option(envvar="ONCEWARD_UNTIL", metavar="TIME", help="Up to this, but not at it."),
-]
-Customer = Annotated[
-    str | None,
-    typer.Option(envvar="ONCEWARD_CUSTOMER", help="Only this customer, by its id or an alias."),
-]
-EventType = Annotated[
-    str | None, typer.Option(envvar="ONCEWARD_EVENT_TYPE", help="Only this type of event.")
-]
+Until = Annotated[str | None, option("UNTIL", "Up to this, but not at it.", metavar="TIME")]
+Customer = Annotated[str | None, option("CUSTOMER", "Only this customer, by its id or an alias.")]
+EventType = Annotated[str | None, option("EVENT_TYPE", "Only this type of event.")]

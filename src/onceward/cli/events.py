@@ -6,16 +6,16 @@ import typer
 
 from onceward.cli import event_files
 from onceward.cli.event_options import Customer, EventType, Since, Until
-from onceward.cli.options import AsJson, Limit, Org, StoreUrl, Who, Why, open_existing_store
+from onceward.cli.options import AsJson, Limit, Org, StoreUrl, Who, Why, open_existing_store, option
 from onceward.cli.output import print_json, print_line, print_table
 from onceward.events.totals import DIMENSIONS
 from onceward.instance import DEFAULT_URL
 from onceward.mechanism import DEFAULT_ORG
 
-events = typer.Typer(help="Import, export, forward and total usage events.", no_args_is_help=True)
-events.add_typer(event_files.app)
-app = typer.Typer()
-app.add_typer(events, name="events")
+app = typer.Typer(
+    name="events", help="Import, export, forward and total usage events.", no_args_is_help=True
+)
+app.add_typer(event_files.app)
 
 _Total = dict[str, Any]
 _HEADINGS = {
@@ -27,15 +27,12 @@ _HEADINGS = {
 }
 
 
-@events.command()
+@app.command()
 def usage(
-    sum: Annotated[
-        str | None,
-        typer.Option(envvar="ONCEWARD_SUM", metavar="PROPERTY", help="Add this property up."),
-    ] = None,
-    by: Annotated[
-        str, typer.Option(envvar="ONCEWARD_GROUP_BY", help="What to group by, with commas between.")
-    ] = ",".join(DIMENSIONS),
+    sum: Annotated[str | None, option("SUM", "Add this property up.", metavar="PROPERTY")] = None,
+    by: Annotated[str, option("GROUP_BY", "What to group by, with commas between.")] = ",".join(
+        DIMENSIONS
+    ),
     since: Since = None,
     until: Until = None,
     customer: Customer = None,
@@ -71,12 +68,11 @@ def _print_totals(totals: list[_Total], empty: str = "") -> None:
     print_table([_HEADINGS[field] for field in fields], rows, empty=empty)
 
 
-@events.command()
+@app.command()
 def dead_letters(
     id: Annotated[str | None, typer.Argument(help="Only those with this transaction id.")] = None,
     before: Annotated[
-        int | None,
-        typer.Option(envvar="ONCEWARD_BEFORE", help="Only those below this number, to page."),
+        int | None, option("BEFORE", "Only those below this number, to page.")
     ] = None,
     limit: Limit = 100,
     store: StoreUrl = DEFAULT_URL,
@@ -96,7 +92,7 @@ def dead_letters(
     )
 
 
-@events.command()
+@app.command()
 def delete_dead_letters(
     numbers: Annotated[list[int], typer.Argument(help="As `dead-letters` lists them.")],
     why: Why,
@@ -110,7 +106,7 @@ def delete_dead_letters(
     print_line(f"{deleted:,} deleted.")
 
 
-@events.command()
+@app.command()
 def consumers(
     store: StoreUrl = DEFAULT_URL, org: Org = DEFAULT_ORG, as_json: AsJson = False
 ) -> None:
@@ -127,7 +123,7 @@ def consumers(
     )
 
 
-@events.command()
+@app.command()
 def delete_consumer(
     name: str, why: Why, who: Who = None, store: StoreUrl = DEFAULT_URL, org: Org = DEFAULT_ORG
 ) -> None:

@@ -14,10 +14,7 @@ Target = Annotated[
     typer.Argument(envvar="ONCEWARD_JOBS", metavar="MODULE:ATTR", help="Where the repository is."),
 ]
 ModuleStore = Annotated[
-    str | None,
-    typer.Option(
-        "--store", envvar="ONCEWARD_URL", metavar="URL", help="The store that Onceward() opens."
-    ),
+    str | None, option("URL", "The store that Onceward() opens.", "--store", metavar="URL")
 ]
 Concurrency = Annotated[
     int, option("CONCURRENCY", "How many jobs of each type a process runs at once.", min=1)
@@ -46,12 +43,7 @@ ResponseSubscription = Annotated[
 ]
 PullBatch = Annotated[
     int,
-    option(
-        "PULL_BATCH",
-        "The most messages in one pull. 0 if they are pushed.",
-        min=0,
-        max=1000,
-    ),
+    option("PULL_BATCH", "The most messages in one pull. 0 if they are pushed.", min=0, max=1000),
 ]
 PushAudience = Annotated[
     str | None, option("PUSH_AUDIENCE", "The audience of the push subscription's tokens.")

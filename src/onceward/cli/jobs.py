@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from onceward.cli import worker
-from onceward.cli.options import AsJson, Limit, Org, StoreUrl, Who, Why, open_existing_store
+from onceward.cli.options import AsJson, Limit, Org, StoreUrl, Who, Why, open_existing_store, option
 from onceward.cli.output import print_fields, print_json, print_line, print_table
 from onceward.errors import InvalidInput, NotFound
 from onceward.instance import DEFAULT_URL, Onceward
@@ -13,23 +12,16 @@ from onceward.jobs import Job
 from onceward.jobs.model import STATUSES
 from onceward.mechanism import DEFAULT_ORG
 
-app = typer.Typer()
-jobs = typer.Typer(help="See, cancel and resend jobs.", no_args_is_help=True)
-app.add_typer(worker.app)
-app.add_typer(jobs, name="jobs")
+app = typer.Typer(name="jobs", help="See, cancel and resend jobs.", no_args_is_help=True)
 
 JobId = Annotated[
     str, typer.Argument(metavar="ID", help="A request id, or a name: repositories/R/jobs/ID.")
 ]
-RepositoryId = Annotated[
-    str | None, typer.Option(envvar="ONCEWARD_REPOSITORY", help="Look only in this repository.")
-]
-Status = Annotated[
-    str | None, typer.Option(envvar="ONCEWARD_STATUS", help=f"One of {', '.join(STATUSES)}.")
-]
+RepositoryId = Annotated[str | None, option("REPOSITORY", "Look only in this repository.")]
+Status = Annotated[str | None, option("STATUS", f"One of {', '.join(STATUSES)}.")]
 
 
-@jobs.command("list")
+@app.command("list")
 def list_jobs(
     repository: RepositoryId = None,
     status: Status = None,
@@ -60,7 +52,7 @@ def list_jobs(
     )
 
 
-@jobs.command()
+@app.command()
 def discards(
     id: Annotated[str | None, typer.Argument(help="Only those with this request id.")] = None,
     limit: Limit = 50,
@@ -83,7 +75,7 @@ def discards(
     )
 
 
-@jobs.command()
+@app.command()
 def show(
     id: JobId,
     repository: RepositoryId = None,
@@ -112,7 +104,7 @@ def show(
     )
 
 
-@jobs.command()
+@app.command()
 def cancel(
     id: JobId,
     why: Why,
@@ -129,7 +121,7 @@ def cancel(
     return print_json(job) if as_json else print_line(f"Canceled {job.name}.")
 
 
-@jobs.command()
+@app.command()
 def resend(
     id: JobId,
     why: Why,

@@ -8,7 +8,7 @@ import typer
 
 from onceward import jsontext
 from onceward.audit import Change
-from onceward.cli.options import AsJson, Limit, Org, StoreUrl, Who, Why, open_existing_store
+from onceward.cli.options import AsJson, Limit, Org, StoreUrl, Who, Why, open_existing_store, option
 from onceward.cli.output import print_changes, print_fields, print_json, print_line, print_table
 from onceward.errors import InvalidInput
 from onceward.instance import DEFAULT_URL
@@ -27,29 +27,18 @@ class State(StrEnum):
 
 
 KeyText = Annotated[str, typer.Argument(metavar="KEY", help="The key, as the client sent it.")]
-Scope = Annotated[
-    str | None,
-    typer.Option(envvar="ONCEWARD_SCOPE", help="Which one, if several scopes have this key."),
-]
+Scope = Annotated[str | None, option("SCOPE", "Which one, if several scopes have this key.")]
 IfVersion = Annotated[
-    str | None,
-    typer.Option(
-        envvar="ONCEWARD_IF_VERSION", help="Act only if `keys show` would still give this version."
-    ),
+    str | None, option("IF_VERSION", "Act only if `keys show` would still give this version.")
 ]
 Force = Annotated[
-    bool,
-    typer.Option(
-        "--force", envvar="ONCEWARD_FORCE", help="Act even on a key that is running or succeeded."
-    ),
+    bool, option("FORCE", "Act even on a key that is running or succeeded.", "--force")
 ]
 
 
 @app.command("list")
 def list_keys(
-    state: Annotated[
-        State | None, typer.Option(envvar="ONCEWARD_STATE", help="Only keys in this state.")
-    ] = None,
+    state: Annotated[State | None, option("STATE", "Only keys in this state.")] = None,
     limit: Limit = 50,
     store: StoreUrl = DEFAULT_URL,
     org: Org = DEFAULT_ORG,
@@ -109,19 +98,16 @@ def resolve(
     key: KeyText,
     result: Annotated[
         str,
-        typer.Option(
-            envvar="ONCEWARD_RESULT",
+        option(
+            "RESULT",
+            "What retries get: a reply's body or a function's value. - reads standard input.",
             metavar="JSON",
-            help="What retries get: a reply's body or a function's value. - reads standard input.",
         ),
     ],
     why: Why,
-    status: Annotated[
-        int, typer.Option(envvar="ONCEWARD_REPLY_STATUS", help="The HTTP status that retries get.")
-    ] = 200,
+    status: Annotated[int, option("REPLY_STATUS", "The HTTP status that retries get.")] = 200,
     retention_days: Annotated[
-        float,
-        typer.Option(envvar="ONCEWARD_RETENTION_DAYS", min=1, help="How long the result is kept."),
+        float, option("RETENTION_DAYS", "How long the result is kept.", min=1)
     ] = RESOLVED_RETENTION_SECONDS // 86_400,
     scope: Scope = None,
     if_version: IfVersion = None,

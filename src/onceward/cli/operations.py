@@ -8,7 +8,6 @@ from typing import Annotated
 import msgspec
 import typer
 
-from onceward.cli import keys, tokens
 from onceward.cli.listening import address, listen
 from onceward.cli.options import AsJson, Host, Limit, Org, Port, StoreUrl, open_existing_store
 from onceward.cli.output import print_changes, print_fields, print_json, print_line
@@ -18,8 +17,6 @@ from onceward.operations.status import counted
 from onceward.server.settings import Settings
 
 app = typer.Typer()
-app.add_typer(keys.app)
-app.add_typer(tokens.app)
 
 _WHERE_TO_LOOK = {
     "unknown_keys": "onceward keys list --state unknown",

@@ -9,36 +9,21 @@ from onceward.instance import Onceward
 from onceward.mechanism import MAX_PAGE
 from onceward.operations.backup import store_file
 
-StoreUrl = Annotated[
-    str,
-    typer.Option("--store", envvar="ONCEWARD_URL", metavar="URL", help="Where records are kept."),
-]
-Org = Annotated[str, typer.Option(envvar="ONCEWARD_ORG", help="The org to act for.")]
-Host = Annotated[str, typer.Option(envvar="ONCEWARD_HOST", help="The address to listen on.")]
-Port = Annotated[
-    int, typer.Option(envvar="ONCEWARD_PORT", min=1, max=65535, help="The port to listen on.")
-]
-Workers = Annotated[
-    int, typer.Option(envvar="ONCEWARD_WORKERS", min=1, help="How many processes serve.")
-]
-AsJson = Annotated[
-    bool, typer.Option("--json", envvar="ONCEWARD_JSON", help="Print JSON, for scripts.")
-]
-Who = Annotated[
-    str | None,
-    typer.Option(envvar="ONCEWARD_WHO", help="Who makes the change. By default, your user name."),
-]
-Why = Annotated[
-    str,
-    typer.Option("--why", envvar="ONCEWARD_WHY", help="The reason, kept on record."),
-]
-Limit = Annotated[
-    int, typer.Option(envvar="ONCEWARD_LIMIT", min=1, max=MAX_PAGE, help="How many to show.")
-]
-
 
 def option(variable: str, help: str, *flags: str, **settings: Any) -> Any:
+    """An option that can also be set by `ONCEWARD_` and this variable's name."""
     return typer.Option(*flags, envvar=f"ONCEWARD_{variable}", help=help, **settings)
+
+
+StoreUrl = Annotated[str, option("URL", "Where records are kept.", "--store", metavar="URL")]
+Org = Annotated[str, option("ORG", "The org to act for.")]
+Host = Annotated[str, option("HOST", "The address to listen on.")]
+Port = Annotated[int, option("PORT", "The port to listen on.", min=1, max=65535)]
+Workers = Annotated[int, option("WORKERS", "How many processes serve.", min=1)]
+AsJson = Annotated[bool, option("JSON", "Print JSON, for scripts.", "--json")]
+Who = Annotated[str | None, option("WHO", "Who makes the change. By default, your user name.")]
+Why = Annotated[str, option("WHY", "The reason, kept on record.", "--why")]
+Limit = Annotated[int, option("LIMIT", "How many to show.", min=1, max=MAX_PAGE)]
 
 
 def open_store(url: str) -> Onceward:

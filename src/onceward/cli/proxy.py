@@ -38,8 +38,8 @@ def proxy(
     exclude: Annotated[
         list[str] | None, option("EXCLUDE", "Do not guard this path or below. May be repeated.")
     ] = None,
-    timeout: Annotated[
-        float, option("TIMEOUT", "Seconds that the upstream may stay silent.", min=0.001)
+    timeout_seconds: Annotated[
+        float, option("TIMEOUT_SECONDS", "How long the upstream may stay silent.", min=0.001)
     ] = 60,
     keep_host: Annotated[
         bool, option("KEEP_HOST", "Send the client's Host header, not the upstream's name.")
@@ -47,10 +47,12 @@ def proxy(
     key_retention_hours: Annotated[
         float, option("KEY_RETENTION_HOURS", "How long keys are remembered.", min=24)
     ] = 24,
-    lease: Annotated[
-        float, option("LEASE", "Seconds from the proxy's death until its keys turn unknown.")
+    lease_seconds: Annotated[
+        float, option("LEASE_SECONDS", "How soon a dead proxy's keys turn unknown.")
     ] = 30,
-    wait: Annotated[float, option("WAIT", "Seconds that a duplicate waits for the first.")] = 10,
+    wait_seconds: Annotated[
+        float, option("WAIT_SECONDS", "How long a duplicate waits for the first.")
+    ] = 10,
     on_crash: Annotated[
         Literal["hold", "rerun"], option("ON_CRASH", "What a retry of an unknown key does.")
     ] = "hold",
@@ -73,8 +75,8 @@ def proxy(
         "include": include or None,
         "exclude": exclude,
         "retention": key_retention_hours * 3600,
-        "lease": lease,
-        "wait": wait,
+        "lease": lease_seconds,
+        "wait": wait_seconds,
         "on_crash": on_crash,
         "mismatch_status": mismatch_status,
         "max_body_bytes": max_body_bytes,
@@ -83,7 +85,7 @@ def proxy(
     settings = Settings(
         url=store,
         upstream=upstream,
-        timeout_seconds=timeout,
+        timeout_seconds=timeout_seconds,
         keep_host=keep_host,
         caller_header=caller_header,
         options={name: value for name, value in options.items() if value is not None},

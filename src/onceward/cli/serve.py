@@ -8,7 +8,7 @@ import typer
 
 from onceward.cli import job_options
 from onceward.cli.listening import address, listen
-from onceward.cli.options import Host, Port, StoreUrl, Workers, open_store
+from onceward.cli.options import Host, Port, StoreUrl, Workers, open_store, option
 from onceward.errors import ConfigurationError
 from onceward.instance import DEFAULT_URL, Onceward
 from onceward.mechanism import DEFAULT_ORG, check_org
@@ -37,32 +37,29 @@ def serve(
     port: Port = 8417,
     workers: Workers = 1,
     key_retention_hours: Annotated[
-        float,
-        typer.Option(
-            envvar="ONCEWARD_KEY_RETENTION_HOURS", min=24, help="How long keys are remembered."
-        ),
+        float, option("KEY_RETENTION_HOURS", "How long keys are remembered.", min=24)
     ] = 24,
     event_retention_days: Annotated[
         float | None,
-        typer.Option(
-            envvar="ONCEWARD_EVENT_RETENTION_DAYS",
+        option(
+            "EVENT_RETENTION_DAYS",
+            "Delete events this long after they were accepted. By default they stay.",
             min=34,
-            help="Delete events this long after they were accepted. By default they stay.",
         ),
     ] = None,
     segment_customer_field: Annotated[
         str,
-        typer.Option(
-            envvar="ONCEWARD_SEGMENT_CUSTOMER_FIELD",
-            help="The field of a Segment call that names the customer, such as userId.",
+        option(
+            "SEGMENT_CUSTOMER_FIELD",
+            "The field of a Segment call that names the customer, such as userId.",
         ),
     ] = "context.groupId",
     jobs: Annotated[
         list[str] | None,
-        typer.Option(
-            envvar="ONCEWARD_JOBS",
+        option(
+            "JOBS",
+            "Run this repository's jobs inside the server. May be repeated.",
             metavar="MODULE:ATTR",
-            help="Run this repository's jobs inside the server. May be repeated.",
         ),
     ] = None,
     concurrency: job_options.Concurrency = 10,

@@ -5,7 +5,16 @@ from typing import Annotated
 import msgspec
 import typer
 
-from onceward.cli.options import AsJson, Org, StoreUrl, Who, Why, open_existing_store, open_store
+from onceward.cli.options import (
+    AsJson,
+    Org,
+    StoreUrl,
+    Who,
+    Why,
+    open_existing_store,
+    open_store,
+    option,
+)
 from onceward.cli.output import print_json, print_line, print_table
 from onceward.instance import DEFAULT_URL
 from onceward.mechanism import DEFAULT_ORG
@@ -16,9 +25,7 @@ app = typer.Typer(name="tokens", help="Manage an org's bearer tokens.", no_args_
 
 @app.command()
 def create(
-    name: Annotated[
-        str, typer.Option(envvar="ONCEWARD_NAME", help="Who or what will use the token.")
-    ] = "default",
+    name: Annotated[str, option("NAME", "Who or what will use the token.")] = "default",
     why: Why = NO_REASON,
     who: Who = None,
     store: StoreUrl = DEFAULT_URL,
@@ -37,9 +44,7 @@ def create(
 
 @app.command("list")
 def list_tokens(
-    all_orgs: Annotated[
-        bool, typer.Option("--all-orgs", envvar="ONCEWARD_ALL_ORGS", help="Those of every org.")
-    ] = False,
+    all_orgs: Annotated[bool, option("ALL_ORGS", "Those of every org.", "--all-orgs")] = False,
     store: StoreUrl = DEFAULT_URL,
     org: Org = DEFAULT_ORG,
     as_json: AsJson = False,
