@@ -49,6 +49,9 @@ def translate(error: psycopg.Error) -> Exception:
     message = f"PostgreSQL is unavailable: {cause}. Retry once it is back."
     if isinstance(error, psycopg.errors.QueryCanceled | psycopg.errors.ReadOnlySqlTransaction):
         return StoreUnavailable(message)
-    if isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
+    if (error.sqlstate or "").startswith("XX"):  # The server's own faults, some of its disk's too.
+        return StoreUnavailable(message)
+    session_ended = error.diag.severity_nonlocalized == "FATAL"
+    if session_ended or isinstance(error, psycopg.OperationalError | psycopg.InterfaceError):
         return Transient(message)
     return error
