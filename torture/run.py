@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import random
+import re
 import time
 from collections import Counter
 from contextlib import closing, suppress
@@ -14,6 +15,8 @@ from torture.clients import KEYED_DOORS, Client, History, workloads
 from torture.stage import Stage
 from torture.target import LEASE_SECONDS
 
+_EXCEPTION = re.compile(r"^Traceback .*\n(?: .*\n)+(.{1,200})", re.MULTILINE)
+
 
 @dataclass
 class Report:
@@ -23,6 +26,8 @@ class Report:
     faults: Counter
     facts: Counter
     violations: dict
+    #: The last line of each traceback that the processes printed, to explain a violation.
+    exceptions: Counter
 
     def __str__(self):
         def listed(counts):
@@ -43,6 +48,8 @@ class Report:
             f"  VIOLATION: {violation}, {len(subjects):,} times, such as {subjects[:3]}"
             for violation, subjects in self.violations.items()
         ] or ["  no violation"]
+        if self.violations:
+            lines += [f"  raised {n:,} times: {line}" for line, n in self.exceptions.most_common(5)]
         return "\n".join(lines)
 
 
@@ -67,7 +74,11 @@ async def run(store, operations, faults, seed, sabotage=None):
         checker = Checker(stage, trial.history)
         await asyncio.to_thread(checker.check, trial.feed)
     seconds = time.monotonic() - started
-    return Report(store, seconds, trial.history, trial.faults, checker.facts, checker.violations)
+    output = "".join(target.output for target in stage.targets)
+    exceptions = Counter(_EXCEPTION.findall(output))
+    return Report(
+        store, seconds, trial.history, trial.faults, checker.facts, checker.violations, exceptions
+    )
 
 
 class _Trial:

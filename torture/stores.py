@@ -44,7 +44,8 @@ class SqliteStore:
             await asyncio.sleep(chance.uniform(0.2, 1))
 
     async def write_lock_held(self, chance):
-        with closing(sqlite3.connect(self._path, 60, check_same_thread=False)) as connection:
+        connection = sqlite3.connect(self._path, timeout=60, check_same_thread=False)
+        with closing(connection):
             await asyncio.to_thread(connection.execute, "BEGIN IMMEDIATE")
             await asyncio.sleep(_outage_seconds(chance, longer_than=5))
 
@@ -85,7 +86,7 @@ class _ServerStore:
 
 
 class PostgresStore(_ServerStore):
-    commits = (b"COMMIT", b"claim_keys", b"finish_keys")
+    commits = (b"COMMIT", b"claim_keys", b"claim_new_keys", b"finish_keys")
 
     def launch(self):
         server = Postgres("max_wal_size=256MB", "shared_buffers=512MB", "max_connections=200")

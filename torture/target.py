@@ -96,7 +96,8 @@ def ledger(once, url):
             reply = JSONResponse(await asyncio.to_thread(transfer, key_of(scope)))
         except OncewardError as error:
             reply = JSONResponse({"code": error.code}, error.status)
-        except (sqlite3.OperationalError, psycopg.OperationalError):
+        # PostgreSQL reports a file size limit, which stands for a full disk, as an internal error.
+        except (sqlite3.OperationalError, psycopg.OperationalError, psycopg.errors.InternalError_):
             reply = JSONResponse({"code": "database_down"}, 503)
         await reply(scope, receive, send)
 
