@@ -1,7 +1,6 @@
 """Connections to PostgreSQL, none of which can hang."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, TypeVar
 
 import psycopg
@@ -62,10 +61,7 @@ class PostgresBackend:
         around_fork(in_child=self._disown)
 
     def run(self, mode: Mode, work: Callable[[Transaction], R]) -> R:
-        try:
-            tx = self._idle.pop()
-        except IndexError:
-            tx = self._connect()
+        tx = self._take_idle() or self._connect()
         try:
             return tx.run(mode, work)
         finally:
@@ -79,9 +75,14 @@ class PostgresBackend:
         return PostgresGuest(link, self._identity)
 
     def close(self) -> None:
-        with suppress(IndexError):
-            while True:
-                self._idle.pop().sql.connection.close()
+        while tx := self._take_idle():
+            tx.sql.connection.close()
+
+    def _take_idle(self) -> PostgresTransaction | None:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return None
 
     def _disown(self) -> None:
         # Closing these would end the parent's sessions.
