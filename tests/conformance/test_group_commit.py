@@ -10,9 +10,10 @@ import psycopg
 import pytest
 
 from onceward import AliasTaken, Onceward
-from onceward.errors import Overloaded
+from onceward.errors import Overloaded, StoreUnavailable
+from onceward.housekeeping import Housekeeper
 from onceward.store import lane
-from onceward.store.contract import Mode
+from onceward.store.contract import Mode, Transient
 from onceward.store.store import Step
 from onceward.waiting import run_blocking
 from tests.support.processes import eventually
@@ -170,3 +171,32 @@ async def test_a_rerun_group_counts_each_outcome_once(url):
         await asyncio.gather(*calls, return_exceptions=True)
     outcomes = [m.labels["outcome"] for m in metrics if m.labels.get("mechanism") == "aliases"]
     assert sorted(outcomes) == ["conflict", "new", "new", "new"]
+
+
+@pytest.mark.anyio
+async def test_claims_that_landed_unanswered_and_then_waited_too_long_are_withdrawn(
+    keys_once, monkeypatch
+):
+    @keys_once.idempotent("charge", key=lambda order: order)
+    async def charge(order: str) -> None:
+        charged.append(order)
+
+    def lose_the_reply(mode, work):
+        result = run(mode, work)
+        if mode is not Mode.STATEMENTS:
+            return result
+        if not cut.is_set():  # Only once, or another thread could do this after the outage.
+            cut.set()
+            outage.setattr(lane, "MAX_WAIT_SECONDS", -1)
+        raise Transient("The connection was cut.")
+
+    charged, cut, backend = [], threading.Event(), keys_once.store.backend
+    run = backend.run
+    with monkeypatch.context() as outage:
+        outage.setattr(Housekeeper, "start", lambda self: None)
+        outage.setattr(backend, "run", lose_the_reply)
+        refusals = await asyncio.gather(charge("a"), charge("b"), return_exceptions=True)
+    assert [type(refusal) for refusal in refusals] == [StoreUnavailable] * 2
+    assert charged == []
+    await asyncio.gather(charge("a"), charge("b"))
+    assert sorted(charged) == ["a", "b"]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from onceward.errors import Overloaded
+from onceward.errors import Overloaded, StoreUnavailable
 from onceward.store.contract import Mode
 
 if TYPE_CHECKING:
@@ -36,6 +36,8 @@ class Request(Struct, eq=False):
     future: Future[None] | None = None
     gate: Any = None
     queued_at: float = 0.0
+    #: It was sent in a group that failed, perhaps after its commit.
+    sent: bool = False
     result: Any = None
 
 
@@ -163,6 +165,7 @@ class Lane:
     def _split(self, group: list[Request]) -> None:
         for request in group:
             request.weight = self._max_weight  # It fills a group by itself.
+            request.sent = True
         with self._lock:
             self._waiting.extendleft(reversed(group))
             self._start_runners()
@@ -175,7 +178,9 @@ class Lane:
             if request.queued_at >= oldest_allowed:
                 timely.append(request)
             else:
-                request.result = Overloaded("The store is not keeping up. Retry shortly.")
+                # `Overloaded` promises that nothing was written, so nothing would be undone.
+                refusal = StoreUnavailable if request.sent else Overloaded
+                request.result = refusal("The store is not keeping up. Retry shortly.")
                 late.append(request)
         if timely and not self._commit(timely):
             self._split(timely)
