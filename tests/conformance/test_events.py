@@ -4,6 +4,8 @@ import asyncio
 import itertools
 import json
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -252,3 +254,22 @@ def test_200_racing_batches_from_four_processes_store_each_event_once(url, once)
             accepted += int(racer.output)
     assert accepted == 100
     assert sorted(feed(once)) == sorted(f"t{n}" for n in range(100))
+
+
+def test_writers_that_have_met_only_new_ids_race_for_the_same_ones(url, once):
+    def write(writer):
+        accepted = 0
+        with Onceward(url) as own:
+            for turn in range(10):
+                for number in range(8):
+                    own.events.ingest([event(f"own-{writer}-{turn}-{number}")])
+                batch = [event(f"t{turn}-{number}") for number in range(200)]
+                together.wait(30)
+                accepted += own.events.ingest(batch[::-1] if writer % 2 else batch).accepted
+        return accepted
+
+    together = threading.Barrier(4)
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(pool.map(write, range(4))) == 2000
+    stored = feed(once)
+    assert len(stored) == len(set(stored)) == 2000 + 4 * 10 * 8

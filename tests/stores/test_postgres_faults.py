@@ -1,5 +1,6 @@
 """Whatever goes wrong inside PostgreSQL reaches callers as `StoreUnavailable`."""
 
+import asyncio
 import sys
 
 import psycopg
@@ -7,6 +8,7 @@ import pytest
 
 from onceward import Onceward, StoreUnavailable
 from onceward.housekeeping import Housekeeper
+from onceward.store.postgres.sql import Sql
 from onceward.waiting import run_blocking
 from tests.support.postgres import Postgres
 from tests.support.processes import eventually
@@ -39,3 +41,28 @@ def test_a_transaction_that_the_server_ended_for_idling_runs_again(postgres_url)
         customer = run_blocking(once.store.write(create_after_a_pause))
         assert once.customers.list().items == [customer]
     assert len(tries) == 2
+
+
+@pytest.mark.anyio
+async def test_a_connection_lost_between_the_two_statements_of_a_claim(postgres_url, monkeypatch):
+    def die_after_the_shortcut(sql, statement, *parameters):
+        result = value(sql, statement, *parameters)
+        if "claim_new_keys" in statement and not landed:
+            landed.append(result)
+            sql.connection.pgconn.finish()
+        return result
+
+    monkeypatch.setattr(Housekeeper, "start", lambda self: None)  # It could borrow the connection.
+    charged, landed, value = [], [], Sql.value
+    with Onceward(postgres_url) as once:
+
+        @once.idempotent("charge", key=lambda order: order)
+        async def charge(order: str) -> str:
+            charged.append(order)
+            return order
+
+        await charge("old")
+        monkeypatch.setattr(Sql, "value", die_after_the_shortcut)
+        assert await asyncio.gather(charge("old"), charge("new")) == ["old", "new"]
+    assert landed == [1]
+    assert charged == ["old", "new"]
