@@ -86,7 +86,7 @@ def test_a_takeover_needs_a_lapsed_lease_and_fences_the_old_owner(keys, keys_clo
     keys.renew([Lease(A, 1, 0)])
     assert keys.finish([done(A, 1)]) == [False]
     assert not keys.release(A, 1)
-    assert keys.get(A) == KeyRecord(b"print2", b"", 2, None, False)
+    assert keys.get(A) == KeyRecord(b"print2", b"", 2, None, False, age_ms=31_000)
 
 
 def test_a_done_key_is_taken_over_only_from_the_owner_that_was_seen(keys):
@@ -96,6 +96,17 @@ def test_a_done_key_is_taken_over_only_from_the_owner_that_was_seen(keys):
     assert keys.claim([claim(A, 2, replaces_done=1)]) == [True]
     assert keys.get(A).outcome is None
     assert [keys.count("acme", state) for state in ("running", "done", "failed")] == [1, 0, 0]
+
+
+def test_details_stay_with_a_key_until_it_is_replaced(keys, keys_clock):
+    keys.claim([claim(A, 1, details=b"\x00first")])
+    assert keys.claim([claim(A, 2, details=b"second")])[0].details == b"\x00first"
+    assert [keys.amend(A, 1, b"noted"), keys.amend(A, 2, b"not its own")] == [True, False]
+    keys.finish([done(A, 1)])
+    assert not keys.amend(A, 1, b"too late")
+    assert [row.details for row in keys.find("acme", A[:6], 10)] == [b"noted"]
+    assert keys.claim([claim(A, 3, replaces_done=1)]) == [True]
+    assert keys.get(A).details == b""
 
 
 def test_release_spares_a_done_key(keys):

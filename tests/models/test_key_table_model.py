@@ -22,6 +22,7 @@ recent = st.integers(1, 5)
 @dataclass
 class Row:
     claim: Claim
+    started_at: int
     ends_at: int
     outcome: bytes | None = None
     failed: bool = False
@@ -45,7 +46,15 @@ class KeyTableMachine(StoreMachine):
     def record(self, id):
         if row := self.present(id):
             claim, lapsed = row.claim, row.outcome is None and row.ends_at <= self.now
-            return KeyRecord(claim.fingerprint, claim.credentials, claim.owner, row.outcome, lapsed)
+            return KeyRecord(
+                claim.fingerprint,
+                claim.credentials,
+                claim.owner,
+                row.outcome,
+                lapsed,
+                self.now - row.started_at,
+                claim.details,
+            )
         return None
 
     def held(self, claim):
@@ -66,7 +75,8 @@ class KeyTableMachine(StoreMachine):
                 or (old.lapsed and old.owner == claim.replaces_lapsed)
                 or (old.outcome is not None and old.owner == claim.replaces_done)
             ):
-                self.rows[claim.id] = Row(claim, self.now + LEASE_MS)
+                started_at = self.rows[claim.id].started_at if old and old.lapsed else self.now
+                self.rows[claim.id] = Row(claim, started_at, self.now + LEASE_MS)
             expected.append(True if self.held(claim) else old)
         assert self.table(lambda keys: keys.claim(claims)) == expected
 
@@ -80,6 +90,7 @@ class KeyTableMachine(StoreMachine):
         for text, scope in names:
             id, owner = key_id(org, text, text.encode() + scope), next(_owners)
             claim = Claim(id, org, scope, b"print%d" % owner, scope[:3], owner, LEASE_MS)
+            claim.details = scope[: owner % 3]
             if replaces and id in self.rows:
                 setattr(claim, replaces, self.rows[id].claim.owner)
             claims.append(claim)

@@ -119,7 +119,7 @@ def test_tls_checks_the_certificate(tmp_path):
             runs(once, KEYS)
 
 
-@pytest.mark.parametrize(("stamp", "advice"), [("2 1", "newer release"), ("1 16", "Cluster")])
+@pytest.mark.parametrize(("stamp", "advice"), [("3 1", "newer release"), ("1 16", "Cluster")])
 def test_a_store_in_another_format_is_refused(server, stamp, advice):
     server.client.set("onceward:{format}:version", stamp)
     with Onceward(server.url) as once, pytest.raises(ConfigurationError, match=advice):

@@ -5,12 +5,15 @@ from contextvars import ContextVar
 from enum import Enum
 from typing import Any, Final
 
+from msgspec.structs import replace
+
 from onceward.errors import ConfigurationError
 from onceward.fingerprint import derive_key
+from onceward.keys.details import decode_details, encode_details
 from onceward.keys.keeper import LeaseKeeper
 from onceward.keys.outcome import Outcome, encode_outcome
 from onceward.keys.policy import KeyPolicy
-from onceward.keys.steps import FINISH, RELEASE, RENEW
+from onceward.keys.steps import AMEND, FINISH, RELEASE, RENEW
 from onceward.store.store import Step, Store
 from onceward.store.tables.keys import Claim, Completion, Lease
 
@@ -87,6 +90,12 @@ class Attempt(Guarded):
         self._store = store
         self._keeper = keeper
         keeper.hold(claim, policy.deadline_ms)
+
+    async def amend(self, **changes: object) -> bool:
+        """Change fields of the key's details, durably. False: this attempt has lost the key."""
+        claim = self._claim
+        claim.details = encode_details(replace(decode_details(claim.details), **changes))
+        return await self._store.submit(AMEND, claim)
 
     async def finish(self, outcome: Outcome) -> None:
         """Record the outcome, or free the key if it was released. A store fault is not raised."""

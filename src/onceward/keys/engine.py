@@ -8,6 +8,7 @@ from functools import partial
 from onceward import waiting
 from onceward.errors import Conflict, InProgress, OutcomeUnknown, Overloaded, StoreUnavailable
 from onceward.keys.attempt import Attempt
+from onceward.keys.details import encode_details
 from onceward.keys.keeper import LeaseKeeper
 from onceward.keys.outcome import Outcome
 from onceward.keys.policy import KeyPolicy
@@ -43,6 +44,7 @@ class KeyEngine(Mechanism):
             request.credentials,
             self._keeper.next_owner(),
             policy.lease_ms,
+            details=encode_details(request.details) if request.details else b"",
         )
 
     async def begin(self, request: KeyRequest, policy: KeyPolicy) -> Attempt | Outcome:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from onceward.errors import KeyForeign, KeyReused
+from onceward.keys.details import Details
 from onceward.keys.outcome import Outcome, decode_outcome
 from onceward.store.tables.keys import ID_PREFIX_BYTES, KeyRecord
 
@@ -32,6 +33,7 @@ class KeyRequest(Struct, gc=False):
     credentials: bytes = b""
     #: With no identity for the caller, a key belongs to the credentials that first used it.
     bound_to_credentials: bool = False
+    details: Details | None = None
 
 
 def id_prefix(org: str, key: str) -> bytes:

@@ -18,7 +18,14 @@ def claim_keys(tx: Transaction, claims: list[Claim]) -> list[KeyRecord | bool]:
     for claim in claims:
         speaker, answer = speakers[claim.id], answers[claim.id]
         if answer is True and speaker is not claim:
-            answer = KeyRecord(speaker.fingerprint, speaker.credentials, speaker.owner, None, False)
+            answer = KeyRecord(
+                speaker.fingerprint,
+                speaker.credentials,
+                speaker.owner,
+                None,
+                False,
+                details=speaker.details,
+            )
         results.append(answer)
     return results
 
@@ -32,6 +39,10 @@ def _renew(tx: Transaction, lists: list[list[Lease]]) -> list[None]:
     return [None] * len(lists)
 
 
+def _amend(tx: Transaction, claims: list[Claim]) -> list[bool]:
+    return [tx.keys.amend(claim.id, claim.owner, claim.details) for claim in claims]
+
+
 def _release(tx: Transaction, claims: list[Claim]) -> list[bool]:
     return [tx.keys.release(claim.id, claim.owner) for claim in claims]
 
@@ -43,5 +54,6 @@ def _sweep(tx: Transaction, limits: list[int]) -> list[int]:
 CLAIM = Step(claim_keys, Mode.STATEMENTS)
 FINISH = Step(_finish, Mode.STATEMENTS)
 RENEW = Step(_renew, Mode.STATEMENTS)
+AMEND = Step(_amend, Mode.STATEMENTS)
 RELEASE = Step(_release, Mode.STATEMENTS)
 SWEEP = Step(_sweep, Mode.STATEMENTS)

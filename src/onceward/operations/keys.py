@@ -156,6 +156,7 @@ class Keys(Mechanism):
             lease_ms=_SETTLING_LEASE_MS,
             replaces_lapsed=None if finished else row.owner,
             replaces_done=row.owner if finished else None,
+            details=row.details,
         )
         if tx.keys.claim([claim])[0] is not True:
             raise _changed()

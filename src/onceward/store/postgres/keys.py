@@ -12,7 +12,7 @@ _LAPSED = f"(expires_at IS NULL AND lease_until <= {NOW})"
 _PRESENT = f"coalesce(expires_at > {NOW}, true)"
 _ROW = f"""
 SELECT id, label, fingerprint, credentials, owner, {_LAPSED}, failed,
-       started_at, finished_at, expires_at
+       started_at, finished_at, expires_at, details
 FROM onceward.keys
 """
 _IN_STATE = {
@@ -29,6 +29,12 @@ _RENEW = """
 UPDATE onceward.keys k SET lease_until = (SELECT onceward.begin_write()) + l.lease_ms
 FROM json_to_recordset($1::text::json) AS l (id text, owner bigint, lease_ms bigint)
 WHERE k.id = decode(l.id, 'base64') AND k.owner = l.owner AND k.finished_at IS NULL
+"""
+
+_AMEND = """
+UPDATE onceward.keys SET details = $3
+WHERE id = $1 AND owner = $2 AND finished_at IS NULL
+RETURNING onceward.begin_write()
 """
 
 _RELEASE = """
@@ -52,7 +58,9 @@ DELETE FROM onceward.keys WHERE id = ANY (ARRAY(
 ))
 """
 
-_decode_answers = msgspec.json.Decoder(list[bool | tuple[str, str, int, str | None, bool]]).decode
+_decode_answers = msgspec.json.Decoder(
+    list[bool | tuple[str, str, int, str | None, bool, int, str]]
+).decode
 _by_id = attrgetter("id")
 
 
@@ -80,12 +88,16 @@ class PostgresKeys:
     def renew(self, leases: Sequence[Lease]) -> None:
         self._sql.change(_RENEW, _json(sorted(leases, key=_by_id)))
 
+    def amend(self, id: bytes, owner: int, details: bytes) -> bool:
+        return bool(self._sql.rows(_AMEND, id, owner, details))
+
     def release(self, id: bytes, owner: int) -> bool:
         return bool(self._sql.rows(_RELEASE, id, owner))
 
     def get(self, id: bytes) -> KeyRecord | None:
         rows = self._sql.rows(
-            f"""SELECT fingerprint, credentials, owner, outcome, {_LAPSED}
+            f"""SELECT fingerprint, credentials, owner, outcome, {_LAPSED},
+            {NOW} - started_at, details
             FROM onceward.keys WHERE id = $1 AND {_PRESENT}""",
             id,
         )
@@ -119,7 +131,21 @@ def _json(rows: Sequence[object]) -> str:
 
 
 def _record(
-    fingerprint: str, credentials: str, owner: int, outcome: str | None, lapsed: bool
+    fingerprint: str,
+    credentials: str,
+    owner: int,
+    outcome: str | None,
+    lapsed: bool,
+    age_ms: int,
+    details: str,
 ) -> KeyRecord:
     stored = None if outcome is None else bytes.fromhex(outcome)
-    return KeyRecord(bytes.fromhex(fingerprint), bytes.fromhex(credentials), owner, stored, lapsed)
+    return KeyRecord(
+        bytes.fromhex(fingerprint),
+        bytes.fromhex(credentials),
+        owner,
+        stored,
+        lapsed,
+        age_ms,
+        bytes.fromhex(details),
+    )

@@ -14,21 +14,27 @@ from onceward.store.redis.scripts import Script
 from onceward.store.redis.shards import Shard, Shards, or_raise
 from onceward.store.tables.keys import Claim, Completion, KeyFilter, KeyRecord, KeyRow, Lease
 
-_CLAIM, _FINISH, _RENEW, _RELEASE, _GET, _FIND, _BROWSE, _COUNT, _SWEEP = (
+_CLAIM, _FINISH, _RENEW, _AMEND, _RELEASE = (
     Script(name, using=("now", "records"))
-    for name in ("claim", "finish", "renew", "release", "get", "find", "browse", "count", "sweep")
+    for name in ("claim", "finish", "renew", "amend", "release")
+)
+_GET, _FIND, _BROWSE, _COUNT, _SWEEP = (
+    Script(name, using=("now", "records")) for name in ("get", "find", "browse", "count", "sweep")
 )
 
 #: Keeps a script short, and within Lua's limit on the arguments of one command.
 _KEYS_PER_CALL = 500
 
 # Owners travel as 8 bytes, since Lua's numbers are doubles.
-_pack_claim = Struct(">16sqqqdIIIH").pack
+_pack_claim = Struct(">16sqqqdI").pack
+_pack_lengths = Struct(">IIIH").pack
 _pack_completion = Struct(">16sqd?").pack
 _pack_lease = Struct(">16sqd").pack
-_pack_release = Struct(">16sq").pack
-#: Whether the lease has lapsed, and then a record up to its texts.
-_SHOWN = Struct(">?qBdddIIIH")
+_pack_holder = Struct(">16sq").pack
+#: Whether the lease has lapsed, the key's age, and the length of the details that follow.
+_STANDING = Struct(">?dI")
+#: A record up to its texts.
+_HEAD = Struct(">qBdddIIIH")
 _UNFINISHED, _FAILED = 0, 2
 _ID_BYTES = 16
 
@@ -58,8 +64,12 @@ class RedisKeys:
         packed = [_pack_lease(lease.id, lease.owner, lease.lease_ms) for lease in leases]
         or_raise(self._scatter(_RENEW, packed))
 
+    def amend(self, id: bytes, owner: int, details: bytes) -> bool:
+        packed = _pack_holder(id, owner) + details
+        return bool(self._shards.call(_AMEND, self._shards.of(id), packed))
+
     def release(self, id: bytes, owner: int) -> bool:
-        packed = _pack_release(id, owner)
+        packed = _pack_holder(id, owner)
         return bool(self._shards.call(_RELEASE, self._shards.of(id), packed))
 
     def get(self, id: bytes) -> KeyRecord | None:
@@ -123,17 +133,17 @@ def _packed_claim(claim: Claim) -> bytes:
         claim.replaces_lapsed or 0,
         claim.replaces_done or 0,
         claim.lease_ms,
-        len(label),
-        len(fingerprint),
-        len(credentials),
-        len(org),
+        len(claim.details),
     )
-    return b"".join((head, org, label, fingerprint, credentials))
+    lengths = _pack_lengths(len(label), len(fingerprint), len(credentials), len(org))
+    return b"".join((head, claim.details, lengths, org, label, fingerprint, credentials))
 
 
 def _record(shown: bytes) -> KeyRecord:
-    lapsed, owner, state, _, _, _, label, fingerprint, credentials, org = _SHOWN.unpack_from(shown)
-    fingerprint_at = _SHOWN.size + org + label
+    lapsed, age_ms, details = _STANDING.unpack_from(shown)
+    head_at = _STANDING.size + details
+    owner, state, _, _, _, label, fingerprint, credentials, org = _HEAD.unpack_from(shown, head_at)
+    fingerprint_at = head_at + _HEAD.size + org + label
     credentials_at = fingerprint_at + fingerprint
     outcome_at = credentials_at + credentials
     return KeyRecord(
@@ -142,14 +152,17 @@ def _record(shown: bytes) -> KeyRecord:
         owner,
         None if state == _UNFINISHED else shown[outcome_at:],
         lapsed,
+        int(age_ms),
+        shown[_STANDING.size : head_at],
     )
 
 
 def _row(listed: bytes) -> KeyRow:
     id, shown = listed[:_ID_BYTES], listed[_ID_BYTES:]
     record = _record(shown)
-    _, _, state, started_at, finished_at, ends_at, label, _, _, org = _SHOWN.unpack_from(shown)
-    label_at = _SHOWN.size + org
+    head_at = _STANDING.size + len(record.details)
+    _, state, started_at, finished_at, ends_at, label, _, _, org = _HEAD.unpack_from(shown, head_at)
+    label_at = head_at + _HEAD.size + org
     return KeyRow(
         id,
         shown[label_at : label_at + label],
@@ -161,4 +174,5 @@ def _row(listed: bytes) -> KeyRow:
         int(started_at),
         None if state == _UNFINISHED else int(finished_at),
         None if state == _UNFINISHED else int(ends_at),
+        record.details,
     )

@@ -21,7 +21,7 @@ from onceward.store.redis.node import Connection, Node
 from onceward.store.redis.scripts import Script
 from onceward.store.redis.settings import Address, Settings
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 #: Part of the format. More would spread over more nodes, but cost more script calls a group.
 _CLUSTER_SHARDS = 16
 _MAX_TRIES = 5

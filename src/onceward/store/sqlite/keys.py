@@ -9,7 +9,8 @@ from onceward.store.tables.keys import Claim, Completion, KeyFilter, KeyRecord, 
 
 _LOOK_UP = f"""
 SELECT column1, coalesce(c.fingerprint, o.fingerprint), coalesce(c.credentials, o.credentials),
-       coalesce(c.owner, o.owner), o.outcome, c.id IS NOT NULL AND c.lease_until <= {NOW}
+       coalesce(c.owner, o.owner), o.outcome, c.id IS NOT NULL AND c.lease_until <= {NOW},
+       {NOW} - coalesce(c.started_at, o.started_at), coalesce(c.details, o.details)
 FROM ({{rows}})
 LEFT JOIN onceward_claims c ON c.id = column1
 LEFT JOIN onceward_outcomes o ON o.id = column1 AND o.expires_at > {NOW}
@@ -17,10 +18,12 @@ WHERE c.id IS NOT NULL OR o.id IS NOT NULL
 """
 
 # Columns: id, org, label, fingerprint, credentials, owner, lease_ms, replaces_lapsed,
-# replaces_done.
+# replaces_done, details.
 _CLAIM = f"""
 INSERT OR REPLACE INTO onceward_claims
-SELECT column1, column2, column3, column4, column5, column6, {NOW}, {NOW} + column7
+SELECT column1, column2, column3, column4, column5, column6,
+       coalesce((SELECT started_at FROM onceward_claims WHERE id = column1), {NOW}),
+       {NOW} + column7, column10
 FROM ({{rows}})
 WHERE NOT EXISTS (
     SELECT 1 FROM onceward_claims
@@ -35,7 +38,7 @@ WHERE NOT EXISTS (
 _FINISH = f"""
 INSERT INTO onceward_outcomes
 SELECT id, org, label, fingerprint, credentials, owner, started_at,
-       {NOW}, {NOW} + column5, column4, column3
+       {NOW}, {NOW} + column5, column4, column3, details
 FROM ({{rows}}) CROSS JOIN onceward_claims ON id = column1 AND owner = column2
 """
 
@@ -59,8 +62,8 @@ DELETE FROM onceward_outcomes WHERE rowid IN (
 """
 
 _IDENTITY = "id, label, fingerprint, credentials, owner"
-_UNFINISHED = f"SELECT {_IDENTITY}, lease_until <= {NOW}, 0, started_at, NULL, NULL"
-_FINISHED = f"SELECT {_IDENTITY}, 0, failed, started_at, finished_at, expires_at"
+_UNFINISHED = f"SELECT {_IDENTITY}, lease_until <= {NOW}, 0, started_at, NULL, NULL, details"
+_FINISHED = f"SELECT {_IDENTITY}, 0, failed, started_at, finished_at, expires_at, details"
 _IN_STATE = {
     "running": f"FROM onceward_claims WHERE org = ? AND lease_until > {NOW}",
     "unknown": f"FROM onceward_claims WHERE org = ? AND lease_until <= {NOW}",
@@ -114,6 +117,10 @@ class SqliteKeys:
     def renew(self, leases: Sequence[Lease]) -> None:
         self._sql.change_for(_RENEW, [astuple(lease) for lease in leases])
 
+    def amend(self, id: bytes, owner: int, details: bytes) -> bool:
+        update = "UPDATE onceward_claims SET details = ? WHERE id = ? AND owner = ?"
+        return self._sql.change(update, details, id, owner) == 1
+
     def release(self, id: bytes, owner: int) -> bool:
         delete = "DELETE FROM onceward_claims WHERE id = ? AND owner = ?"
         return self._sql.change(delete, id, owner) == 1
@@ -137,11 +144,10 @@ class SqliteKeys:
         return self._sql.change(_SWEEP, limit)
 
     def _look_up(self, ids: list[tuple[bytes]]) -> dict[bytes, KeyRecord]:
+        rows = self._sql.rows_for(_LOOK_UP, ids)
         return {
-            id: KeyRecord(fingerprint, credentials, owner, outcome, lapsed == 1)
-            for id, fingerprint, credentials, owner, outcome, lapsed in self._sql.rows_for(
-                _LOOK_UP, ids
-            )
+            id: KeyRecord(fingerprint, credentials, owner, outcome, lapsed == 1, age_ms, details)
+            for id, fingerprint, credentials, owner, outcome, lapsed, age_ms, details in rows
         }
 
     def _key_rows(self, statement: str, *parameters: object) -> list[KeyRow]:

@@ -25,6 +25,8 @@ class Claim(Struct, gc=False):
     replaces_lapsed: int | None = None
     #: Take the key over if it is done, and this owner finished it.
     replaces_done: int | None = None
+    #: Whatever is kept or compared beside the fingerprint. The store does not look inside.
+    details: bytes = b""
 
 
 class Completion(Struct, gc=False):
@@ -50,6 +52,9 @@ class KeyRecord(Struct, gc=False):
     outcome: bytes | None
     #: Whether the key is not done and its lease has run out.
     lapsed: bool
+    #: Since the first attempt began. Taking over a lapsed key does not reset it.
+    age_ms: int = 0
+    details: bytes = b""
 
 
 class KeyRow(Struct, gc=False):
@@ -65,6 +70,7 @@ class KeyRow(Struct, gc=False):
     started_at: int
     finished_at: int | None
     expires_at: int | None
+    details: bytes
 
 
 class KeyTable(Protocol):
@@ -86,6 +92,9 @@ class KeyTable(Protocol):
 
     def renew(self, leases: Sequence[Lease]) -> None:
         """Move the end of each lease whose owner still holds an unfinished key."""
+
+    def amend(self, id: bytes, owner: int, details: bytes) -> bool:
+        """Replace the details of an unfinished key. False: this owner holds no such key."""
 
     def release(self, id: bytes, owner: int) -> bool:
         """Forget an unfinished key that this owner holds. Says whether there was one."""

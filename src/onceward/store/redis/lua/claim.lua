@@ -3,29 +3,34 @@
 -- For each claim: 1 if its owner now holds the key, or else the record in its way.
 local answers, opened = {}, {}
 for place, claim in ipairs(ARGV) do
-  local id, owner, replaces_lapsed, replaces_done, lease_ms, body_at =
-    struct.unpack('>c16c8c8c8d', claim)
+  local id, owner, replaces_lapsed, replaces_done, lease_ms, details, body_at =
+    struct.unpack('>c16c8c8c8dI4c0', claim)
   local bucket = bucket_of(id)
   local old = redis.call('HGET', bucket, id)
-  local free, was_finished = true, false
+  local free, was_finished, started_at = true, false, now
   answers[place] = 1
   if old then
-    local holder, state, _, _, ends_at = struct.unpack(HEAD, old)
+    local holder, state, first_started_at, _, ends_at = struct.unpack(HEAD, old)
     was_finished = state ~= UNFINISHED
     if was_finished then
       free = ends_at <= now or holder == replaces_done
     else
       free = ends_at <= now and holder == replaces_lapsed
+      started_at = first_started_at
     end
     if not free and holder ~= owner then
-      answers[place] = shown(old, state, ends_at)
+      answers[place] = shown(id, old)
     end
   end
   if free then
     local lease_ends_at = now + lease_ms
-    local head = struct.pack(HEAD, owner, UNFINISHED, now, 0, lease_ends_at)
+    local head = struct.pack(HEAD, owner, UNFINISHED, started_at, 0, lease_ends_at)
     local record = head .. string.sub(claim, body_at)
-    redis.call('HSET', bucket, id, record)
+    if old or #details > 0 then
+      redis.call('HSET', bucket, id, record, details_field(id), details)
+    else
+      redis.call('HSET', bucket, id, record)
+    end
     if was_finished then
       unlist_finished(id, old)
     end

@@ -6,4 +6,4 @@ if not record then
   return false
 end
 local _, state, _, _, ends_at = struct.unpack(HEAD, record)
-return not is_expired(state, ends_at) and shown(record, state, ends_at)
+return not is_expired(state, ends_at) and shown(id, record)

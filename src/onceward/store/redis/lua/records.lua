@@ -1,5 +1,6 @@
 -- A shard holds:
 --   k:<id prefix>  a hash of records by id. One key's text shares it in every scope.
+--                  A record's details, if it has any, are under its id and a +.
 --   open:<org>     the ids of unfinished keys, by the end of their lease
 --   done:<org>     the ids of finished keys, by expiry
 --   failed:<org>   those of them whose outcome is an error
@@ -24,17 +25,27 @@ local function is_expired(state, ends_at)
   return state ~= UNFINISHED and ends_at <= now
 end
 
--- A record as Python reads it: first a byte that says whether its lease has lapsed.
-local function shown(record, state, ends_at)
-  return ((state == UNFINISHED and ends_at <= now) and '\1' or '\0') .. record
+local function details_field(id)
+  return id .. '+'
+end
+
+local function forget(id)
+  redis.call('HDEL', bucket_of(id), id, details_field(id))
+end
+
+-- A record as Python reads it, after whether its lease has lapsed, its age and its details.
+local function shown(id, record)
+  local _, state, started_at, _, ends_at = struct.unpack(HEAD, record)
+  local lapsed = (state == UNFINISHED and ends_at <= now) and 1 or 0
+  local details = redis.call('HGET', bucket_of(id), details_field(id)) or ''
+  return struct.pack('>BdI4', lapsed, now - started_at, #details) .. details .. record
 end
 
 -- The same for a list: with its id, and without its outcome, which may be large.
 local function listed(id, record)
-  local _, state, _, _, ends_at = struct.unpack(HEAD, record)
   local label, fingerprint, credentials, org = struct.unpack(LENGTHS, record, BODY_AT)
   local length = TEXTS_AT - 1 + org + label + fingerprint + credentials
-  return id .. shown(string.sub(record, 1, length), state, ends_at)
+  return id .. shown(id, string.sub(record, 1, length))
 end
 
 -- The sorted set that holds an org's keys in a state, and their lowest and highest score.

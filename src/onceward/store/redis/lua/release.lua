@@ -11,4 +11,5 @@ if holder ~= owner or state ~= UNFINISHED then
   return 0
 end
 redis.call('ZREM', shard .. 'open:' .. org_of(record), id)
-return redis.call('HDEL', bucket_of(id), id)
+forget(id)
+return 1

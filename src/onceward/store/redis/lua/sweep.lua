@@ -11,7 +11,7 @@ while swept < limit do
   local ids = redis.call('ZRANGE', done, '-inf', now, 'BYSCORE', 'LIMIT', 0, limit - swept)
   if #ids > 0 then
     for _, id in ipairs(ids) do
-      redis.call('HDEL', bucket_of(id), id)
+      forget(id)
     end
     redis.call('ZREMRANGEBYRANK', done, 0, #ids - 1)
     redis.call('ZREM', shard .. 'failed:' .. org, unpack(ids))

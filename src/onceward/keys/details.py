@@ -1,0 +1,21 @@
+"""What a key keeps beside its fingerprint.
+
+A fingerprint also seeds derived keys, so its form never changes. Whatever else is compared or shown
+goes here. Every field has a default, so that records of any release can be read.
+"""
+
+import msgspec
+from msgspec import Struct
+
+
+class Details(Struct, omit_defaults=True, gc=False):
+    #: A digest of whatever else a retry must repeat. None if the first request left none.
+    compared: bytes | None = None
+
+
+encode_details = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Details).decode
+
+
+def decode_details(stored: bytes) -> Details:
+    return _decode(stored) if stored else Details()
