@@ -14,7 +14,9 @@ from tests.support.processes import free_port, require
 
 
 class Postgres:
-    def __init__(self, *settings):
+    """With `standby_of`, it is a standby of the primary on that port."""
+
+    def __init__(self, *settings, standby_of=None):
         folders = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
         self._bin = Path(require("initdb", "postgresql", os.pathsep.join(folders))).resolve().parent
         self.folder = tempfile.mkdtemp(prefix="onceward-postgres-")
@@ -25,8 +27,13 @@ class Postgres:
         self.user = "nobody" if os.geteuid() == 0 else None
         if self.user:
             shutil.chown(self.folder, self.user)
-        self._run("initdb", "--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8")
-        self.start()
+        if standby_of:
+            self.follow(standby_of)
+        else:
+            self._run(
+                "initdb", "--no-sync", "--auth=trust", "--username=postgres", "--encoding=UTF8"
+            )
+            self.start()
 
     def start(self):
         options = " ".join(f"-c {setting}" for setting in [f"port={self.port}", *self._settings])
@@ -35,6 +42,18 @@ class Postgres:
     def stop(self):
         """Stop as a crash would, with no checkpoint."""
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
+
+    def follow(self, port):
+        """Start as a standby, from a fresh copy of the primary on that port."""
+        shutil.rmtree(f"{self.folder}/data", ignore_errors=True)
+        primary = "--host=127.0.0.1", f"--port={port}", "--username=postgres"
+        self._run(
+            "pg_basebackup", *primary, "--write-recovery-conf", "--checkpoint=fast", "--no-sync"
+        )
+        self.start()
+
+    def promote(self):
+        self._run("pg_ctl", "promote", "--wait")
 
     def new_database(self):
         name = f"test_{next(self._numbers)}"
