@@ -1,19 +1,24 @@
 """What is particular to the proxy, against an upstream that shows every byte."""
 
 import gzip
+import signal
 import socket
 import socketserver
 import subprocess
 import sys
 import threading
+import time
+from email.utils import parsedate_to_datetime
 from queue import Queue
 
 import pytest
 
+from onceward import Onceward
 from onceward.proxy.app import create_app
 from onceward.proxy.settings import Settings
 from tests.http.checks import assert_refused, assert_replays
-from tests.support.processes import free_port
+from tests.limits.support import tuned
+from tests.support.processes import accepts, eventually, free_port
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 KEY = {"idempotency-key": "k"}
@@ -79,6 +84,7 @@ def test_requests_and_replies_pass_unchanged(proxy, service, http, monkeypatch, 
     zipped = gzip.compress(b"hello")
     reply = (
         b"HTTP/1.1 302 Found\r\nlocation: /elsewhere\r\nset-cookie: a=1\r\nset-cookie: b=2\r\n"
+        b"date: Mon, 04 Jan 2027 10:00:00 GMT\r\n"
         b"content-encoding: gzip\r\ncontent-length: %d\r\n\r\n%b" % (len(zipped), zipped)
     )
     service.answer = lambda connection, stream: connection.sendall(reply)
@@ -88,7 +94,7 @@ def test_requests_and_replies_pass_unchanged(proxy, service, http, monkeypatch, 
     hops = [b"connection: x-hop", b"x-hop: 1", b"keep-alive: 5"]
     with connect(proxy, b"\r\n".join([line, *lasting, *hops, b"", b""])) as client:
         assert read_until(client, zipped) == reply
-    assert service.heads == [[line, *lasting, b"x-forwarded-for: 127.0.0.1"]]
+    assert service.heads == [[line, *lasting, b"via: 1.1 onceward", b"x-forwarded-for: 127.0.0.1"]]
     http.get(proxy.address)
     assert not any(header.startswith(b"cookie") for header in service.heads[1])
 
@@ -98,6 +104,40 @@ def test_the_upstream_may_have_a_prefix_and_its_own_host(proxy, service, http):
     http.get(f"{proxy.address}/pay")
     host = b"host: 127.0.0.1:%d" % service.server_address[1]
     assert service.heads[0][:2] == [b"GET /v2/pay HTTP/1.1", host]
+
+
+def test_the_proxy_adds_itself_to_the_way_that_a_request_came(proxy, service):
+    with connect(proxy, b"GET / HTTP/1.0\r\nvia: 1.1 edge\r\n\r\n") as client:
+        read_until(client, b"ok")
+    ways = [line for line in service.heads[0] if line.startswith(b"via")]
+    assert ways == [b"via: 1.1 edge", b"via: 1.0 onceward"]
+
+
+def test_every_reply_has_one_date(proxy, http):
+    undated, replayed, refused = (
+        http.post(proxy.address, headers=KEY, content=body) for body in (b"1", b"1", b"2")
+    )
+    assert refused.status_code == 409
+    for reply in (undated, replayed, refused):
+        [date] = reply.headers.get_list("date")
+        assert parsedate_to_datetime(date).tzname() == "UTC"
+
+
+def test_a_stopping_proxy_waits_as_long_as_the_upstream_may_take(service, sqlite_url, http):
+    def answer(connection, stream):
+        stopping.signal(signal.SIGTERM)
+        eventually(lambda: not accepts(stopping.port))
+        time.sleep(1)  # Well past the time that any other request would get.
+        connection.sendall(OK)
+
+    service.answer = answer
+    setup = "from onceward.cli import listening; listening.DRAIN_SECONDS = 0.01"
+    upstream = f"http://127.0.0.1:{service.server_address[1]}"
+    with tuned(setup, "proxy", "--store", sqlite_url, "--upstream", upstream) as stopping:
+        assert http.post(stopping.address, headers=KEY).text == "ok"
+        stopping.popen.wait(60)
+    with Onceward(sqlite_url) as once:
+        assert once.keys.get("k").state == "done"
 
 
 def test_head_has_a_length_and_no_body(proxy, service, http):

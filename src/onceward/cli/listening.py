@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 #: How long SIGTERM waits for requests in flight.
-_DRAIN_SECONDS = 30
+DRAIN_SECONDS = 30
 
 _LOGGING: dict[str, Any] = {
     "version": 1,
@@ -16,8 +16,13 @@ _LOGGING: dict[str, Any] = {
 }
 
 
-def listen(factory: str, host: str, port: int, workers: int, **options: Any) -> None:
-    """`factory` is the MODULE:ATTR of a function that builds the application in each worker."""
+def listen(
+    factory: str, host: str, port: int, workers: int, *, waits_seconds: float = 0, **options: Any
+) -> None:
+    """`factory` is the MODULE:ATTR of a function that builds the application in each worker.
+
+    `waits_seconds` is how long a request may rightly wait for others. A stop allows for it.
+    """
     import uvicorn
 
     uvicorn.run(
@@ -32,7 +37,7 @@ def listen(factory: str, host: str, port: int, workers: int, **options: Any) -> 
         loop="auto" if sys.platform == "win32" else "onceward.cli.event_loop:Loop",
         http="onceward.cli.connection:Connection",
         ws="none",
-        timeout_graceful_shutdown=_DRAIN_SECONDS,
+        timeout_graceful_shutdown=DRAIN_SECONDS + waits_seconds,  # type: ignore[arg-type]
         **options,
     )
 

@@ -101,6 +101,8 @@ def proxy(
         host,
         port,
         workers,
+        # A request that is cut off after it has reached the upstream leaves its key unknown.
+        waits_seconds=wait_seconds + timeout_seconds,
         date_header=False,
         proxy_headers=False,
     )

@@ -14,6 +14,7 @@ from onceward.fingerprint import digest
 from onceward.http.head import is_credential
 from onceward.http.process import calm_garbage_collector
 from onceward.instance import Onceward
+from onceward.proxy.dates import with_dates
 from onceward.proxy.forward import Forwarder
 from onceward.proxy.settings import SETTINGS_VARIABLE, Settings
 from onceward.proxy.upstream import Upstream
@@ -21,12 +22,13 @@ from onceward.proxy.upstream import Upstream
 
 def create_app(once: Onceward, settings: Settings) -> ASGIApp:
     upstream = Upstream(settings.upstream, settings.timeout_seconds)
-    return IdempotencyMiddleware(
+    guarded = IdempotencyMiddleware(
         Forwarder(upstream, keep_host=settings.keep_host),
         once=once,
         caller=_named_by(settings.caller_header) if settings.caller_header else None,
         **settings.options,
     )
+    return with_dates(guarded)
 
 
 def application() -> ASGIApp:

@@ -85,6 +85,7 @@ class Forwarder:
             headers.append((b"transfer-encoding", b"chunked"))
         elif b"content-length" in sent:
             headers.append((b"content-length", sent[b"content-length"]))
+        headers.append((b"via", b"%b onceward" % scope["http_version"].encode()))
         if client := scope.get("client"):
             headers.append((b"x-forwarded-for", b", ".join([*route, client[0].encode()])))
         return headers
