@@ -63,6 +63,18 @@ class NotFound(OncewardError, LookupError):
     status = 404
 
 
+class EventsGone(OncewardError):
+    """Retention has deleted `count` events that are needed. The feed goes on after `cursor`."""
+
+    code = "events_gone"
+    status = 410
+
+    def __init__(self, message: str, count: int = 0, cursor: str = "") -> None:
+        super().__init__(message)
+        self.count = count
+        self.cursor = cursor
+
+
 class Conflict(OncewardError):
     """The request clashes with something already recorded."""
 
