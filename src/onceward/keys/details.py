@@ -7,10 +7,19 @@ goes here. Every field has a default, so that records of any release can be read
 import msgspec
 from msgspec import Struct
 
+from onceward.keys.outcome import Outcome
+
 
 class Details(Struct, omit_defaults=True, gc=False):
     #: A digest of whatever else a retry must repeat. None if the first request left none.
     compared: bytes | None = None
+    #: The request's method and path, never its query.
+    method: str | None = None
+    path: str | None = None
+    #: The request or trace id that came in its headers.
+    request_id: str | None = None
+    #: The reply that the first client got while the application was still running.
+    reply: Outcome | None = None
 
 
 encode_details = msgspec.msgpack.Encoder().encode

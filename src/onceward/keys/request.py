@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from onceward.errors import KeyForeign, KeyReused
-from onceward.keys.details import Details
+from onceward.keys.details import Details, decode_details
 from onceward.keys.outcome import Outcome, decode_outcome
 from onceward.store.tables.keys import ID_PREFIX_BYTES, KeyRecord
 
@@ -16,7 +16,7 @@ DIGEST_BYTES = 16
 
 #: These say that the request was turned away. That is weak evidence, since a handler may charge
 #: and then answer 400. So the same request is replayed, and only a corrected one may run.
-_REFUSALS = frozenset({307, 308, 400, 401, 403, 405, 413, 415, 422})
+REFUSALS = frozenset({307, 308, 400, 401, 403, 405, 413, 415, 422})
 _DENIALS = frozenset({401, 403})
 
 #: The kind of scope ("function", "caller", "credentials" and so on), its name, and the key's text.
@@ -34,6 +34,9 @@ class KeyRequest(Struct, gc=False):
     #: With no identity for the caller, a key belongs to the credentials that first used it.
     bound_to_credentials: bool = False
     details: Details | None = None
+    #: Digests of the cookies that are not credentials. A key stored under other settings, or by
+    #: an earlier release, may still ask for them.
+    other_cookies: bytes = b""
 
 
 def id_prefix(org: str, key: str) -> bytes:
@@ -60,32 +63,42 @@ def judge(request: KeyRequest, record: KeyRecord) -> Outcome | Standing:
     foreign = (
         other_credentials
         and request.bound_to_credentials
-        and not _shows(request.credentials, record.credentials)
+        and not _shows(request, record.credentials)
     )
-    changed = request.fingerprint != record.fingerprint
+    moved = _compared_differs(request, record)
+    changed = moved or request.fingerprint != record.fingerprint
     if (
         outcome is not None
-        and outcome.status in _REFUSALS
+        and outcome.status in REFUSALS
         and (changed or foreign or (other_credentials and outcome.status in _DENIALS))
     ):
         return Standing.CORRECTED
     if foreign:
         raise KeyForeign(
-            "This idempotency key was first used with other credentials. Retry with those, or use "
-            "a new key. A server whose credentials rotate should name its users with caller=."
+            "This idempotency key was first used with other credentials. Retry with those, or "
+            "look up whether that request took effect. A server whose credentials rotate should "
+            "name its users with caller=."
         )
     if changed:
+        other = "another host or account" if moved else "a different request"
         raise KeyReused(
-            "This idempotency key was first used for a different request. "
-            "Resend that request unchanged, or use a new key for this one."
+            f"This idempotency key was first used for {other}, which may have taken effect. "
+            "A retry must be unchanged, and each separate operation needs a key of its own."
         )
     if outcome is not None:
         return outcome
     return Standing.UNKNOWN if record.lapsed else Standing.RUNNING
 
 
-def _shows(presented: bytes, first: bytes) -> bool:
+def _compared_differs(request: KeyRequest, record: KeyRecord) -> bool:
+    if request.details is None or request.details.compared is None:
+        return False
+    return decode_details(record.details).compared not in (None, request.details.compared)
+
+
+def _shows(request: KeyRequest, first: bytes) -> bool:
     """Whether all of the first credentials are shown again. A cookie gained since is no matter."""
+    presented = (request.credentials or NO_HEADER_CREDENTIALS) + request.other_cookies
     if presented[:DIGEST_BYTES] != (first[:DIGEST_BYTES] or NO_HEADER_CREDENTIALS):
         return False
     return _digests(first) <= _digests(presented)
