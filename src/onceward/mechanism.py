@@ -2,19 +2,19 @@
 
 import inspect
 import re
-from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
-
-from msgspec import Struct
+from collections.abc import Callable, Coroutine, Iterable
+from functools import cached_property, wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 
 from onceward.errors import InvalidInput
 from onceward.meter import Meter
 from onceward.store.contract import Transaction
 from onceward.store.store import Store
-from onceward.waiting import Operation
+from onceward.waiting import Operation, offer
 
 P = ParamSpec("P")
 R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
 
 DEFAULT_ORG = "default"
 MAX_PAGE = 10_000
@@ -34,27 +34,26 @@ class Mechanism:
         self._store.once_settled(lambda: self._meter.count(self.org, mechanism, outcome, times))
 
 
-class Page(Struct, Generic[R]):
-    items: list[R]
-    #: Pass it as `after` for the next page. None on the last.
-    next: str | None
+class Page(list[R]):
+    """One page of a list. Pass `next` as `after` to get the page that follows."""
+
+    __slots__ = ("next",)
+
+    def __init__(self, items: Iterable[R] = (), next: str | None = None) -> None:
+        super().__init__(items)
+        #: None on the last page of a list that ends.
+        self.next = next
+
+    @property
+    def items(self) -> list[R]:
+        """The page's records as a plain list."""
+        return list(self)
 
 
-class StoreOperation(Operation[P, R]):
-    """An operation that can also be one part of a larger transaction, through `within`."""
+class StoreOperation(Operation[P, R_co], Protocol[P, R_co]):
+    """An operation that can also be one part of a larger transaction."""
 
-    __slots__ = ("within",)
-
-    def __init__(
-        self,
-        within: Callable[Concatenate[Transaction, P], R],
-        run: Callable[[Callable[[Transaction], R]], Coroutine[Any, Any, R]],
-    ) -> None:
-        def aio(*args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
-            return run(lambda tx: within(tx, *args, **kwargs))
-
-        super().__init__(aio)
-        self.within = within
+    def within(self, tx: Transaction, /, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
 
 class reads(Generic[P, R]):
@@ -62,14 +61,27 @@ class reads(Generic[P, R]):
 
     def __init__(self, method: Callable[Concatenate[Any, Transaction, P], R]) -> None:
         self._method = method
-        self.__doc__ = method.__doc__
+
+    @cached_property
+    def _signatures(self) -> tuple[inspect.Signature, inspect.Signature]:
+        """As callers see it, without the transaction: on the class, and on an instance."""
+        whole = inspect.signature(self._method)
+        own, _, *rest = whole.parameters.values()
+        return whole.replace(parameters=[own, *rest]), whole.replace(parameters=rest)
 
     def __get__(self, instance: Mechanism | None, owner: type) -> StoreOperation[P, R]:
-        if instance is None:
-            return self  # type: ignore[return-value]
-        store = instance._store
-        run = store.write if isinstance(self, writes) else store.read
-        return StoreOperation(self._method.__get__(instance, owner), run)
+        method = self._method
+
+        @wraps(method)
+        def aio(*args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]:
+            assert instance is not None
+            run = instance._store.write if isinstance(self, writes) else instance._store.read
+            return run(lambda tx: method(instance, tx, *args, **kwargs))
+
+        vars(aio)["__signature__"] = self._signatures[instance is not None]
+        operation = offer(aio)
+        vars(operation)["within"] = method.__get__(instance, owner)
+        return cast("StoreOperation[P, R]", operation)
 
 
 class writes(reads[P, R]):

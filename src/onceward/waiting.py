@@ -7,10 +7,11 @@ Logic is written once, as coroutines. Everything that they await asks `is_blocki
 import time
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from functools import wraps
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 
 P = ParamSpec("P")
-R = TypeVar("R")
+R = TypeVar("R", covariant=True)
 
 _blocking = ContextVar("onceward_blocking", default=False)
 is_blocking = _blocking.get
@@ -39,16 +40,23 @@ async def sleep(seconds: float) -> None:
         await asyncio.sleep(seconds)
 
 
-class Operation(Generic[P, R]):
+class Operation(Protocol[P, R]):
     """Call it to block, or `await operation.aio(...)`."""
 
-    __slots__ = ("aio",)
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
 
-    def __init__(self, aio: Callable[P, Coroutine[Any, Any, R]]) -> None:
-        self.aio = aio
+    def aio(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        return run_blocking(self.aio(*args, **kwargs))
+
+def offer(aio: Callable[P, Coroutine[Any, Any, R]]) -> Operation[P, R]:
+    """A plain function that wraps `aio`, so `help()` and `inspect` show its signature."""
+
+    @wraps(aio)
+    def blocking(*args: P.args, **kwargs: P.kwargs) -> R:
+        return run_blocking(aio(*args, **kwargs))
+
+    vars(blocking)["aio"] = aio
+    return cast("Operation[P, R]", blocking)
 
 
 class operation(Generic[P, R]):
@@ -56,7 +64,6 @@ class operation(Generic[P, R]):
 
     def __init__(self, method: Callable[Concatenate[Any, P], Coroutine[Any, Any, R]]) -> None:
         self._method = method
-        self.__doc__ = method.__doc__
 
     def __get__(self, instance: object, owner: type | None = None) -> Operation[P, R]:
-        return Operation(self._method.__get__(instance, owner))
+        return offer(self._method.__get__(instance, owner))
