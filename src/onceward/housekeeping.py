@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from onceward.errors import ConfigurationError, StoreUnavailable
-from onceward.forking import around_fork
+from onceward.forking import around_fork, notice_fork, only_forks
 
 log = logging.getLogger(__name__)
 
@@ -40,16 +40,19 @@ class Housekeeper:
 
     def start(self) -> None:
         """Cheap once it runs, so it is called whenever the store is used."""
-        if self._thread is None:
+        notice_fork()
+        if self._thread is None and not only_forks():
             with self._lock:
                 if self._thread is None:
-                    self._thread = threading.Thread(
+                    thread = threading.Thread(
                         target=self._work, name="onceward-housekeeping", daemon=True
                     )
-                    self._thread.start()
+                    thread.start()
+                    self._thread = thread
                     atexit.register(self._wind_down)
 
     def stop(self) -> None:
+        notice_fork()
         with self._lock:
             if self._thread is not None:
                 atexit.unregister(self._wind_down)
@@ -58,6 +61,7 @@ class Housekeeper:
                 self._thread = None
 
     def _wind_down(self) -> None:
+        notice_fork()
         # The ended thread stays in place, so that these last calls do not start another.
         if self._thread is not None and self._thread.is_alive():
             self._stopping.set()

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from itertools import pairwise
 from typing import NamedTuple
 
-from onceward.forking import around_fork
+from onceward.forking import around_fork, notice_fork
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +53,7 @@ class Meter:
     def count(self, org: str, mechanism: str, outcome: str, times: int = 1) -> None:
         if not times:
             return
+        notice_fork()
         with self._lock:
             self._counts[org, mechanism, outcome] += times
         if not self.pending:

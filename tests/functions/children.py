@@ -1,8 +1,10 @@
 """Forked children, for work that must die or race."""
 
+import ctypes
 import multiprocessing
 import os
 import signal
+import traceback
 from pathlib import Path
 
 FORK = multiprocessing.get_context("fork")
@@ -44,3 +46,15 @@ class Effects:
     @property
     def all(self):
         return self._path.read_text().splitlines()
+
+
+def fork_in_c(work, *arguments):
+    """Fork as uWSGI does, with none of Python's hooks. Gives the child's id."""
+    if child := ctypes.PyDLL(None).fork():
+        return child
+    try:
+        work(*arguments)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)

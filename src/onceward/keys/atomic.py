@@ -62,8 +62,8 @@ class Atomic:
             raise InvalidInput(f"params cannot be compared with a retry's. {error}") from None
         policy = KeyPolicy(retention=retention, wait=wait, store_result=store_result)
         link = link_to(connection)
-        guest = cast(SharedBackend, self._backend).guest(link)
         self._on_use()
+        guest = cast(SharedBackend, self._backend).guest(link)
         return AtomicBlock(self._engine, link, guest, request, policy, _results_of(name, returns))
 
 

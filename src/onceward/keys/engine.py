@@ -1,5 +1,6 @@
 """Contending for a key: win it, replay its outcome, wait for it, or be refused."""
 
+import os
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -27,6 +28,11 @@ _POLL_SECONDS_PER_WAITER = 0.001
 TryClaim = Callable[[Claim], Awaitable[KeyRecord | bool]]
 
 
+def new_owner() -> int:
+    """From the kernel each time, since forks and snapshots copy whatever a process remembers."""
+    return (int.from_bytes(os.urandom(8)) >> 2) + 1
+
+
 class KeyEngine(Mechanism):
     def __init__(self, org: str, store: Store, meter: Meter, keeper: LeaseKeeper) -> None:
         super().__init__(org, store, meter)
@@ -42,7 +48,7 @@ class KeyEngine(Mechanism):
             label,
             request.fingerprint,
             request.credentials,
-            self._keeper.next_owner(),
+            new_owner(),
             policy.lease_ms,
             details=encode_details(request.details) if request.details else b"",
         )

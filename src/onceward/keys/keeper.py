@@ -4,9 +4,7 @@ It is a thread so that a slow handler or a blocked event loop keeps its key.
 """
 
 import atexit
-import itertools
 import logging
-import secrets
 import threading
 import time
 from collections import deque
@@ -15,7 +13,7 @@ from typing import Any
 from msgspec import Struct
 
 from onceward.errors import StoreUnavailable
-from onceward.forking import around_fork
+from onceward.forking import around_fork, notice_fork
 from onceward.keys.steps import RENEW
 from onceward.store.store import Step, Store
 from onceward.store.tables.keys import Claim, Lease
@@ -49,8 +47,6 @@ class LeaseKeeper:
         around_fork(in_child=self._reset)
 
     def _reset(self) -> None:
-        #: Gives an owner token that no other process has.
-        self.next_owner = itertools.count(secrets.randbits(62) + 1).__next__
         self._held: dict[int, _Held] = {}
         self._owed: deque[_Write] = deque()
         self._optional: deque[_Write] = deque()
@@ -81,6 +77,7 @@ class LeaseKeeper:
 
     def flush(self) -> None:
         """Wait a bounded time for the outcomes that are owed."""
+        notice_fork()
         deadline = time.monotonic() + _EXIT_WAIT_SECONDS
         while self._owed and time.monotonic() < deadline:
             time.sleep(0.01)

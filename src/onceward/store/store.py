@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from onceward.errors import ConfigurationError, StoreUnavailable
-from onceward.forking import around_fork
+from onceward.forking import around_fork, notice_fork
 from onceward.store.contract import Backend, Mode, Transaction, Transient
 from onceward.store.lane import Lane, Request
 from onceward.waiting import is_blocking
@@ -27,6 +27,7 @@ _SHARED_GROUP_WEIGHT = 16 * _REQUEST_WEIGHT
 #: How many connections serve work that may be slow.
 _WIDE = 4
 _RETRIES = range(4)
+_CLOCK_JUMP_SECONDS = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +66,10 @@ _WRITE = Step(_run_each, Mode.ALONE)
 _WRITE_TOGETHER = Step(_run_each_in_savepoint, Mode.ALONE)
 
 
+def _clock_skew() -> float:
+    return time.time() - time.monotonic()
+
+
 class _Try(threading.local):
     """What is to follow the transaction that this thread is in."""
 
@@ -87,11 +92,13 @@ class Store:
         around_fork(in_child=self._reset)
 
     def _reset(self) -> None:
+        self._clock_skew = _clock_skew()
         self._lanes: dict[Step[Any, Any], Lane] = {}
         self._writer_lane = Lane(self._commit, width=1, max_weight=_MAX_GROUP_WEIGHT)
 
     async def submit(self, step: Step[Item, R], item: Item, rows: int = 0) -> R:
         """Have the item served with whatever else is waiting. Returns once that is durable."""
+        notice_fork()
         request = Request(step, item, _REQUEST_WEIGHT + rows)
         lane = self._lanes.get(step) or self._lanes.setdefault(step, self._lane_for(step))
         if is_blocking():
@@ -131,6 +138,7 @@ class Store:
     def _commit(self, group: list[Request]) -> bool:
         started = time.perf_counter()
         try:
+            self._notice_restore()
             if len(group) == 1:
                 self._run_alone(group[0])
             else:
@@ -148,6 +156,13 @@ class Store:
             action()
         self._on_commit(time.perf_counter() - started)
         return True
+
+    def _notice_restore(self) -> None:
+        """Every copy of a memory snapshot has its connections. Only the clocks show a restore."""
+        skew = _clock_skew()
+        if abs(skew - self._clock_skew) > _CLOCK_JUMP_SECONDS:
+            self._clock_skew = skew
+            self.backend.close()
 
     def _run_alone(self, request: Request) -> None:
         def apply(tx: Transaction) -> None:
