@@ -24,14 +24,19 @@ R = TypeVar("R")
 LOCK_WAIT_SECONDS = 5.0
 #: SQLite's own waiting backs off to 100 ms, which starves a process behind busy ones.
 _LOCK_POLL_SECONDS = 0.005
+#: Rarer checkpoints write a busy page back once for many commits.
+_LOG_BYTES = 8 * 1024 * 1024
+_LOG_CHECK_SECONDS = 0.01
+#: The first with RETURNING.
+_OLDEST_LIBRARY = (3, 35)
 _PRAGMAS = (
     "PRAGMA journal_mode = WAL",
     "PRAGMA synchronous = FULL",
     "PRAGMA fullfsync = ON",  # Without it, macOS leaves a commit in the drive's cache.
     "PRAGMA temp_store = MEMORY",
-    # Rarer checkpoints write a busy page back once for many commits.
-    "PRAGMA wal_autocheckpoint = 2000",
-    "PRAGMA journal_size_limit = 134217728",
+    "PRAGMA wal_autocheckpoint = 0",  # See `_checkpoint`.
+    # A log that starts over is cut to this size, so a larger file is due for a checkpoint.
+    f"PRAGMA journal_size_limit = {_LOG_BYTES}",
 )
 _WRITER_CACHE_KIB = 48_000
 
@@ -41,8 +46,11 @@ class SqliteBackend:
     keys_only = False
 
     def __init__(self, url: str) -> None:
+        _check_library()
         self.path = _path_of(url)
         self.location = str(self.path)
+        self._log = f"{self.path.resolve()}-wal"
+        self._log_checked_at = 0.0
         self._writers: list[SqliteTransaction] = []
         self._readers: list[SqliteTransaction] = []
         self._reset()
@@ -52,12 +60,14 @@ class SqliteBackend:
         idle = self._readers if mode is Mode.READ else self._writers
         with self._gate:
             self._in_use.append(None)
-            tx = idle.pop() if idle else None
+            tx = _take(idle)
         try:
             deadline = None
             while True:
                 try:
                     tx = tx or self._connect(writer=idle is self._writers)
+                    if mode is not Mode.READ and self._log_is_full():
+                        self._checkpoint(tx)
                     return tx.run(mode, work)
                 except Locked:
                     deadline = deadline or time.monotonic() + LOCK_WAIT_SECONDS
@@ -75,6 +85,31 @@ class SqliteBackend:
     def close(self) -> None:
         self._pause()
         self._resume()
+
+    def _log_is_full(self) -> bool:
+        if (now := time.monotonic()) - self._log_checked_at < _LOG_CHECK_SECONDS:
+            return False
+        self._log_checked_at = now
+        try:
+            return os.stat(self._log).st_size > _LOG_BYTES
+        except FileNotFoundError:
+            return False
+
+    def _checkpoint(self, writer: SqliteTransaction) -> None:
+        """Copy the log into the file, while another connection holds the write lock.
+
+        Before 3.51.3, SQLite can lose a commit that starts the log over just as a checkpoint
+        begins (its "WAL-reset bug"). Its automatic checkpoints take no write lock, and its FULL
+        ones go on without it if it is busy.
+        """
+        copier = _take(self._readers) or self._connect(writer=False)
+        try:
+            writer.run(Mode.ALONE, lambda _: copier.sql.rows("PRAGMA wal_checkpoint(PASSIVE)"))
+        except Locked:
+            self._log_checked_at = 0.0  # It is still due when the lock is tried again.
+            raise
+        finally:
+            self._readers.append(copier)
 
     def _connect(self, *, writer: bool) -> SqliteTransaction:
         try:
@@ -124,6 +159,25 @@ class SqliteBackend:
         self._gate = threading.Lock()
         self._creating = threading.Lock()
         self._in_use: list[None] = []  # A counter whose steps are atomic.
+
+
+def _take(idle: list[SqliteTransaction]) -> SqliteTransaction | None:
+    try:
+        return idle.pop()
+    except IndexError:
+        return None
+
+
+def _check_library() -> None:
+    if sqlite3.sqlite_version_info < _OLDEST_LIBRARY:
+        needed, found = (
+            ".".join(map(str, version))
+            for version in (_OLDEST_LIBRARY, sqlite3.sqlite_version_info)
+        )
+        raise ConfigurationError(
+            f"Onceward needs SQLite {needed} or later, and this Python uses {found}. "
+            "Use a newer build of Python, or a postgresql:// store."
+        )
 
 
 def _path_of(url: str) -> Path:
