@@ -1,13 +1,16 @@
 """Opening a store: URLs, migrations, durability, and what importing costs."""
 
+import sqlite3
 import subprocess
 import sys
 
+import psycopg
 import pytest
 
 from onceward import ConfigurationError, Onceward, StoreUnavailable
 from onceward.store.contract import Mode
 from onceward.store.migrations import pending_migrations
+from tests.support.counting import runs
 from tests.support.processes import free_port, python
 
 
@@ -64,6 +67,45 @@ def test_a_bad_url_says_what_to_write(url, advice):
     with pytest.raises(ConfigurationError, match=advice) as refusal:
         Onceward(url)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "query"),
+    [
+        ("postgresql+psycopg", ""),
+        ("postgresql+psycopg2", "?sslmode=prefer"),
+        ("postgresql+asyncpg", "?prepared_statement_cache_size=0&ssl=prefer"),
+        ("postgresql+asyncpg", "?ssl=prefer&prepared_statement_cache_size=0"),
+        ("sqlite+aiosqlite", ""),
+    ],
+)
+def test_a_url_written_for_sqlalchemy_names_the_same_store(request, scheme, query):
+    plain = request.getfixturevalue("sqlite_url" if "sqlite" in scheme else "postgres_url")
+    with Onceward(plain) as once, Onceward(f"{scheme}:{plain.partition(':')[2]}{query}") as same:
+        created = same.customers.create("Acme")
+        assert once.customers.get(created.id) == created
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+def test_a_database_in_another_encoding_holds_any_text(postgres, encoding):
+    with psycopg.connect(postgres.url("postgres"), autocommit=True) as admin:
+        admin.execute(
+            f"CREATE DATABASE {encoding} ENCODING {encoding} LOCALE 'C' TEMPLATE template0"
+        )
+    url = postgres.url(encoding.lower())
+    with Onceward(url) as once:
+        customer = once.customers.create("東京", ingest_aliases=["東京"])
+        assert once.customers.list().items == [customer]
+        once.tokens.create("東京")
+        assert [(type(t.id), t.name) for t in once.tokens.list()] == [(str, "東京")]
+        assert runs(once, ["東京", "東京"]) == 1
+    postgres.drop_database(url)
+
+
+def test_an_sqlite_library_that_is_too_old_is_named(sqlite_url, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    with pytest.raises(ConfigurationError, match=r"SQLite 3\.35 or later.* 3\.34\.1"):
+        Onceward(sqlite_url)
 
 
 def test_a_file_that_cannot_be_a_store_is_named(tmp_path):

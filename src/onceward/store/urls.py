@@ -8,7 +8,11 @@ _EXAMPLES = "sqlite:///onceward.db, postgresql://host/database or redis://host:6
 
 def open_backend(url: str) -> Backend:
     """Check the URL and the driver. Nothing connects until the first operation."""
-    scheme, separator, _ = url.partition("://")
+    scheme, separator, rest = url.partition("://")
+    # A URL written for SQLAlchemy names a driver too, as in postgresql+asyncpg://.
+    if separator and scheme.startswith(("sqlite+", "postgresql+")):
+        scheme = scheme.partition("+")[0]
+        url = f"{scheme}://{rest}"
     try:
         if not separator or scheme == "sqlite":
             from onceward.store.sqlite.backend import SqliteBackend

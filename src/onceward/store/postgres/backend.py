@@ -1,43 +1,23 @@
 """Connections to PostgreSQL, none of which can hang."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import psycopg
-from psycopg.abc import PQGen
-from psycopg.conninfo import conninfo_to_dict
 
-from onceward.errors import ConfigurationError, StoreUnavailable
+from onceward.errors import StoreUnavailable
 from onceward.forking import around_fork
 from onceward.store.contract import Guest, Mode, Transaction
 from onceward.store.links import Link
 from onceward.store.migrations import pending_migrations
 from onceward.store.postgres.guest import Identity, PostgresGuest
-from onceward.store.postgres.sql import Sql
+from onceward.store.postgres.settings import location_of, read_url
+from onceward.store.postgres.sql import REPLY_WAIT_SECONDS, Sql
 from onceward.store.postgres.transaction import PostgresTransaction
 
 R = TypeVar("R")
 
-REPLY_WAIT_SECONDS = 10.0
 _MIGRATION_WAIT_SECONDS = 3600.0
-_DEFAULTS: dict[str, Any] = {"connect_timeout": 5, "application_name": "onceward"}
-
-
-class _BoundedConnection(psycopg.Connection[Any]):
-    """Gives up on a server that has gone silent, which no server-side timeout can do."""
-
-    patience_seconds = REPLY_WAIT_SECONDS
-
-    def wait(self, gen: PQGen[R], interval: float = 0.1, timeout: float | None = None) -> R:
-        try:
-            return super().wait(gen, interval, self.patience_seconds)
-        except Exception:
-            if self.pgconn.transaction_status != psycopg.pq.TransactionStatus.ACTIVE:
-                raise
-            self.pgconn.finish()
-            raise StoreUnavailable(
-                "PostgreSQL did not answer in time. Retry once it is back."
-            ) from None
 
 
 class PostgresBackend:
@@ -45,15 +25,8 @@ class PostgresBackend:
     keys_only = False
 
     def __init__(self, url: str) -> None:
-        try:
-            self._settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
-        except psycopg.Error:  # Its message may quote the password.
-            raise ConfigurationError(
-                "The PostgreSQL URL is not valid. Write postgresql://user:password@host/database, "
-                "with special characters percent-encoded."
-            ) from None
-        host, port, database = (self._settings.get(name, "") for name in ("host", "port", "dbname"))
-        self.location = f"postgresql://{host}{port and f':{port}'}/{database}"
+        self._settings = read_url(url)
+        self.location = location_of(self._settings)
         # The lanes bound how many connections are in use, so the pool needs no limit of its own.
         self._idle: list[PostgresTransaction] = []
         self._inherited: list[PostgresTransaction] = []
@@ -65,10 +38,10 @@ class PostgresBackend:
         try:
             return tx.run(mode, work)
         finally:
-            if tx.sql.connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
+            if tx.sql.is_idle:
                 self._idle.append(tx)
             else:  # What broke this connection has probably broken the others.
-                tx.sql.connection.close()
+                tx.sql.close()
                 self.close()
 
     def guest(self, link: Link) -> Guest:
@@ -76,7 +49,7 @@ class PostgresBackend:
 
     def close(self) -> None:
         while tx := self._take_idle():
-            tx.sql.connection.close()
+            tx.sql.close()
 
     def _take_idle(self) -> PostgresTransaction | None:
         try:
@@ -91,9 +64,7 @@ class PostgresBackend:
 
     def _connect(self) -> PostgresTransaction:
         try:
-            connection = _BoundedConnection.connect(
-                autocommit=True, prepare_threshold=None, **self._settings
-            )
+            connection = psycopg.connect(autocommit=True, **self._settings)
         except psycopg.Error as error:
             cause = str(error).partition("\n")[0]
             raise StoreUnavailable(
@@ -102,9 +73,9 @@ class PostgresBackend:
         tx = PostgresTransaction(Sql(connection))
         try:
             if pending_migrations(__package__, tx.schema_version()):
-                connection.patience_seconds = _MIGRATION_WAIT_SECONDS
+                tx.sql.patience_seconds = _MIGRATION_WAIT_SECONDS
                 _migrate(tx)
-                connection.patience_seconds = REPLY_WAIT_SECONDS
+                tx.sql.patience_seconds = REPLY_WAIT_SECONDS
         except BaseException:
             connection.close()
             raise
