@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from onceward.errors import InvalidInput
 from onceward.fingerprint import digest
-from onceward.mechanism import Mechanism, check_limit, check_text, reads
+from onceward.mechanism import Mechanism, Page, check_limit, check_text, page_of, position_of, reads
 from onceward.store.contract import Transaction
 from onceward.times import from_ms
 
@@ -17,6 +17,8 @@ MAX_WHY_LENGTH = 2000
 
 
 class Change(Struct):
+    """One thing that an operator did."""
+
     at: datetime
     #: Such as "key.release" or "job.cancel".
     action: str
@@ -24,7 +26,7 @@ class Change(Struct):
     subject: str
     who: str
     why: str
-    #: Whatever else tells the story, such as the key's scope and its state before.
+    #: Whatever else explains it, such as the key's scope and its state before.
     details: dict[str, str]
 
 
@@ -62,8 +64,18 @@ def _system_user() -> str:
 
 
 class Changes(Mechanism):
+    """The record of what operators have done."""
+
     @reads
-    def list(self, tx: Transaction, subject: str | None = None, limit: int = 100) -> list[Change]:
+    def list(
+        self,
+        tx: Transaction,
+        subject: str | None = None,
+        limit: int = 100,
+        *,
+        after: str | None = None,
+    ) -> Page[Change]:
         """The org's manual changes, or those to one subject, newest first."""
         about = None if subject is None else digest(check_text("subject", subject, 1024))
-        return [_decode(row) for row in tx.activity.changes(self.org, about, check_limit(limit))]
+        rows = tx.activity.changes(self.org, about, position_of(after), check_limit(limit) + 1)
+        return page_of(rows, limit, _decode)

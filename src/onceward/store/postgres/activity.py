@@ -32,13 +32,15 @@ class PostgresActivity:
             *(org, subject, document),
         )
 
-    def changes(self, org: str, subject: bytes | None, limit: int) -> list[bytes]:
-        rows = self._sql.rows(
-            """SELECT document FROM onceward.changes
-            WHERE org = $1 AND ($2::bytea IS NULL OR subject = $2) ORDER BY seq DESC LIMIT $3""",
-            *(org, subject, limit),
+    def changes(
+        self, org: str, subject: bytes | None, before: int, limit: int
+    ) -> list[tuple[int, bytes]]:
+        return self._sql.rows(
+            """SELECT seq, document FROM onceward.changes
+            WHERE org = $1 AND ($2::bytea IS NULL OR subject = $2) AND seq < $4
+            ORDER BY seq DESC LIMIT $3""",
+            *(org, subject, limit, before or 2**63 - 1),
         )
-        return [document for (document,) in rows]
 
     def add(self, tallies: Sequence[Tally]) -> None:
         self._sql.change(_ADD, msgspec.json.encode(tallies).decode())

@@ -21,8 +21,11 @@ class RedisActivity:
     def record(self, org: str, subject: bytes, document: bytes) -> None:
         self._call(_RECORD, document, _list(org, None), _list(org, subject))
 
-    def changes(self, org: str, subject: bytes | None, limit: int) -> list[bytes]:
-        return list(self._call(_CHANGES, _list(org, subject), limit)) if limit else []
+    def changes(
+        self, org: str, subject: bytes | None, before: int, limit: int
+    ) -> list[tuple[int, bytes]]:
+        newest, documents = self._call(_CHANGES, _list(org, subject), before, limit)
+        return [(newest - place, document) for place, document in enumerate(documents)]
 
     def add(self, tallies: Sequence[Tally]) -> None:
         arguments: list[str | int] = []

@@ -34,14 +34,15 @@ class SqliteActivity:
             "INSERT INTO onceward_changes VALUES (NULL, ?, ?, ?)", org, subject, document
         )
 
-    def changes(self, org: str, subject: bytes | None, limit: int) -> list[bytes]:
+    def changes(
+        self, org: str, subject: bytes | None, before: int, limit: int
+    ) -> list[tuple[int, bytes]]:
         about = "?2 IS NULL" if subject is None else "subject = ?2"
-        rows = self._sql.rows(
-            f"""SELECT document FROM onceward_changes WHERE org = ?1 AND {about}
+        return self._sql.rows(
+            f"""SELECT seq, document FROM onceward_changes WHERE org = ?1 AND {about} AND seq < ?4
             ORDER BY seq DESC LIMIT ?3""",
-            *(org, subject, limit),
+            *(org, subject, limit, before or 2**63 - 1),
         )
-        return [document for (document,) in rows]
 
     def add(self, tallies: Sequence[Tally]) -> None:
         self._sql.change_for(_ADD, [astuple(tally) for tally in tallies])

@@ -21,8 +21,10 @@ class ActivityTable(Protocol):
     def record(self, org: str, subject: bytes, document: bytes) -> None:
         """Keep a manual change for good. `subject` is a digest of what it was made to."""
 
-    def changes(self, org: str, subject: bytes | None, limit: int) -> list[bytes]:
-        """The documents of one subject or of all, newest first."""
+    def changes(
+        self, org: str, subject: bytes | None, before: int, limit: int
+    ) -> list[tuple[int, bytes]]:
+        """Positions and documents of one subject or all, newest first. `before=0` sets no bound."""
 
     def add(self, tallies: Sequence[Tally]) -> None:
         """Add to counters. No two tallies have the same org, bucket and name."""
