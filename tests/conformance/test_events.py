@@ -273,3 +273,19 @@ def test_writers_that_have_met_only_new_ids_race_for_the_same_ones(url, once):
         assert sum(pool.map(write, range(4))) == 2000
     stored = feed(once)
     assert len(stored) == len(set(stored)) == 2000 + 4 * 10 * 8
+
+
+@pytest.mark.parametrize("field", ["tokens", "payload", "data", "Properties"])
+def test_a_quantity_outside_properties_is_refused_and_can_be_mended(once, field):
+    with pytest.raises(InvalidInput, match=rf"`{field}` - at `\$\[1\]`.* in `properties`"):
+        once.events.ingest([event("good"), event("t") | {field: 5640}])
+    assert once.events.ingest([event("t", tokens=5640)]) == NEW
+
+
+def test_events_of_the_feed_can_be_sent_on_as_they_are(once):
+    once.customers.create("Acme", ingest_aliases=["acme"])
+    once.events.ingest([event("t", tokens=5640)])
+    other = once.org("other").events
+    assert other.ingest(once.events.feed()) == NEW
+    [copy] = other.feed()
+    assert (copy.properties, copy.matched_customer_id) == ({"tokens": 5640}, None)

@@ -96,3 +96,16 @@ def test_dead_letters_are_listed_and_deleted_by_command(tenant, events_cli):
     events_cli("delete-dead-letters", letter["number"], "--why", "a test call", *where)
 
     assert events_cli("dead-letters", *where).stdout == "No dead letters.\n"
+
+
+@pytest.mark.parametrize("path", ["/v1/ingest", "/v1/events/import"])
+def test_a_quantity_outside_properties_is_refused(tenant, path):
+    reply = tenant.http.post(path, json=[event("a") | {"tokens": 5640}])
+    assert (reply.status_code, "`tokens`" in reply.json()["message"]) == (400, True)
+    assert tenant.http.post(path, json=[event("a", tokens=5640)]).json()["accepted"] == 1
+
+
+def test_a_found_event_can_be_sent_again_as_it_is(tenant):
+    tenant.http.post("/v1/ingest", json=[event("a", n=1)])
+    found = tenant.http.post("/v1/events/search", json={"transactionIds": ["a"]}).json()
+    assert tenant.http.post("/v1/ingest", json=found).json()["duplicates"] == 1

@@ -1,6 +1,7 @@
 """A batch of events, checked as far as it can be without the store."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Self
 
@@ -15,7 +16,25 @@ MAX_BATCH = 10_000
 
 Timestamp = Annotated[datetime, msgspec.Meta(tz=True)]
 
-_events = jsontext.Reader(list[Event])
+
+class _Sent(Event, forbid_unknown_fields=True, gc=False):
+    """Another field may be a quantity. Dropping it would use up the id on an event without it."""
+
+
+class _ReadBack(_Sent, gc=False):
+    """With the fields that the feed, a search or an export add to an event."""
+
+    id: Any = None
+    cursor: Any = None
+    accepted_at: Any = None
+    processed_at: Any = None
+    is_duplicate: Any = None
+    matched_customer: Any = None
+    matched_customer_id: Any = None
+
+
+_sent = jsontext.Reader(list[_Sent])
+_read_back = jsontext.Reader(list[_ReadBack])
 _Timestamps = list[Timestamp]
 
 
@@ -39,13 +58,30 @@ class Batch:
 
     @classmethod
     def from_json(cls, text: bytes) -> Self:
-        return cls(_events.parse(text))
+        return cls(_events_in(text))
 
     @classmethod
     def from_values(cls, events: Iterable[Event | Mapping[str, Any]]) -> Self:
         if isinstance(events, Mapping | Event | str | bytes):
             raise InvalidInput("Pass a list of events, even if there is only one.")
-        return cls(_events.convert(list(events)))
+        return cls.from_json(jsontext.dump(list(events)))
+
+
+def _events_in(text: bytes) -> list[Any]:
+    with suppress(InvalidInput):
+        return _sent.parse(text)
+    try:
+        events = _read_back.parse(text)
+    except InvalidInput as fault:
+        if "unknown field" in str(fault):
+            raise InvalidInput(
+                f"{fault} Nothing was stored: put the event's own values in `properties`."
+            ) from None
+        raise
+    return [
+        Event(one.transaction_id, one.customer_id, one.event_type, one.timestamp, one.properties)
+        for one in events
+    ]
 
 
 def _times_of(events: list[Event]) -> list[datetime]:
