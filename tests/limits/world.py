@@ -49,7 +49,7 @@ def requests_about(ids):
         "GET /v1/events/dead-letters": {"id": "letter"},
         "GET /v1/events/consumers": {},
         "POST /v1/events/consumers": {"consumer": "reader", "cursor": "2"},
-        "POST /v1/batch": {"batch": [track]},
+        **{f"POST /v1/{path}": {"batch": [track]} for path in ("batch", "b", "import", "import/")},
         **{f"POST /v1/{call}": track for call in calls},
         "POST /v1/repositories/{repository}/jobTypes/{type}/requests": push,
         "GET /v1/repositories/{repository}/responses": {},

@@ -91,6 +91,13 @@ def test_the_webhook_takes_one_call_or_an_array(tenant):
     assert ids(tenant.once.events.feed()) == ["a", "b", "c"]
 
 
+@pytest.mark.parametrize("path", ["/v1/import/", "/v1/import", "/v1/b"])
+def test_the_java_ruby_and_csharp_libraries_have_paths_of_their_own(tenant, path):
+    url, body = tenant.server.address + path, {"batch": [track("a")], "sentAt": stamp()}
+    assert counts(httpx.post(url, json=body, auth=(tenant.token, ""))) == [1, 0, 0, 0]
+    assert counts(httpx.post(url, json=body | {"writeKey": tenant.token})) == [0, 1, 0, 0]
+
+
 def test_the_write_key_may_be_in_the_body_and_is_never_kept(tenant):
     def post(**options):
         return httpx.post(f"{tenant.server.address}/v1/track", **options)

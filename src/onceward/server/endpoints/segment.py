@@ -21,6 +21,9 @@ _MAX_UNAUTHENTICATED_BYTES = 1024 * 1024
 #: Each path, with the type of a call sent to it that states none.
 _PATHS = {
     "/v1/batch": "track",
+    "/v1/b": "track",  # The libraries for C#, Kotlin and Swift.
+    "/v1/import": "track",  # Ruby's.
+    "/v1/import/": "track",  # Java's.
     "/v1/track": "track",
     "/v1/segment/webhook": "track",
     **{f"/v1/{kind}": kind for kind in ("identify", "group", "page", "screen", "alias")},
@@ -59,7 +62,9 @@ def _add_endpoint(path: str, implied_type: str) -> None:
             DELIVER, delivery, render, delivery.size, partial(delivery.note, once.internals.meter)
         )
 
-    receive.__name__ = f"segment_{path.rpartition('/')[2]}"
+    receive.__name__ = "segment_" + path.removeprefix("/v1/").removeprefix("segment/").replace(
+        "/", "_"
+    )
     api.route("POST", path, dict[str, Any] | list[Any], _by_write_key)(receive)
 
 
