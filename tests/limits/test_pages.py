@@ -3,11 +3,14 @@
 import json
 import random
 import tracemalloc
+from datetime import timedelta
 
 import pytest
 
+from onceward import InvalidInput, Onceward
 from onceward.events.batch import Batch
 from onceward.events.dead_letters import DeadLetter, keep_letters
+from onceward.testing import Clock
 from onceward.waiting import run_blocking
 from tests.limits.support import (
     MEMORY_CAP_MB,
@@ -88,6 +91,19 @@ def peak_of(call):
         return call(), tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
+
+
+def test_a_batch_of_large_events_is_read_and_swept_a_little_at_a_time(url):
+    noise = random.Random(1).randbytes(MIB // 2).hex()
+    with Onceward(url, event_retention=1) as once:
+        once.events.ingest([event(id, properties={"x": noise + id}) for id in IDS])
+        page, peak = peak_of(once.events.read)
+        assert (len(page.events), peak < 25 * MIB) == (4, True)
+        with pytest.raises(InvalidInput, match="Search for fewer"):
+            once.events.search(IDS)
+        Clock(once).advance(timedelta(days=36))
+        _, peak = peak_of(once.sweep)
+        assert (once.events.read().events, peak < 25 * MIB) == ([], True)
 
 
 def test_a_sum_parses_no_other_property(once):

@@ -1,5 +1,6 @@
 """Usage events, deduplicated by `transaction_id` for 34 days."""
 
+from onceward.errors import EventsGone
 from onceward.events.dead_letters import DeadLetter
 from onceward.events.feed import Feed
 from onceward.events.model import Consumer, Event, FeedEvent, FeedPage, IngestResult
@@ -9,6 +10,7 @@ __all__ = [
     "Consumer",
     "DeadLetter",
     "Event",
+    "EventsGone",
     "Feed",
     "FeedEvent",
     "FeedPage",

@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from onceward import audit, jsontext
 from onceward.customers import Customers
-from onceward.errors import Conflict, InvalidInput, NotFound, TooLarge
+from onceward.errors import Conflict, EventsGone, InvalidInput, NotFound, TooLarge
 from onceward.events.batch import MAX_BATCH, Batch
 from onceward.events.dead_letters import DeadLetter, letter_of
 from onceward.events.feed import Feed
@@ -106,13 +106,13 @@ class EventLog(Mechanism):
     ) -> list[FeedEvent]:
         """The events with these ids, while the ids are remembered, in feed order.
 
-        With `raw`, as in `read`, they may come to `MAX_FOUND_BYTES`.
+        They may come to 16 MiB. With `raw`, properties stay JSON text, as in `read`.
         """
         ids = check_texts("transaction_ids", transaction_ids, MAX_ID_LENGTH, MAX_BATCH)
         found: list[Any] = []
         size = 0
         for chunk, ids_in_chunk in tx.events.chunks_of(self.org, ids):
-            for event in _events_of(chunk, raw):
+            for event in _events_of(chunk, raw=True):
                 if event.transaction_id not in ids_in_chunk:
                     continue
                 found.append(event)
@@ -123,6 +123,8 @@ class EventLog(Mechanism):
                 raise TooLarge(
                     f"The events found come to over {MAX_FOUND_BYTES:,} bytes. Search for fewer."
                 )
+        if not raw:
+            found = _decode(jsontext.encode(found))
         return self._matched(tx, found)
 
     @reads
@@ -133,12 +135,20 @@ class EventLog(Mechanism):
 
         With `raw`, properties stay JSON text, as `msgspec.Raw`: far cheaper to pass on.
         """
-        position = position_of(after)
+        position = position_of(after) if after else self._start(tx)
+        chunks = tx.events.read(self.org, position, check_limit(limit))
+        if not chunks and (head := self._check_reached(tx, position)) > position:
+            chunks = tx.events.read(self.org, position, limit)  # They may have come just now.
+            if not chunks:
+                raise _gone(position, head)
         events: list[FeedEvent] = []
-        for chunk in tx.events.read(self.org, position, check_limit(limit)):
-            events += _events_of(chunk, raw)[position - chunk.last_position :]
-        if not events:
-            self._check_reached(tx, position)
+        for chunk in chunks:
+            held = _events_of(chunk, raw)
+            if (start := chunk.last_position - len(held)) > position + len(events):
+                if not events:
+                    raise _gone(position, start)
+                break
+            events += held[position - chunk.last_position :]
         del events[limit:]
         return FeedPage(self._matched(tx, events), events[-1].cursor if events else str(position))
 
@@ -151,8 +161,8 @@ class EventLog(Mechanism):
         page = await self.read.aio(after, limit, raw=raw)
         while not page.events and (left := deadline - time.monotonic()) > 0:
             await sleep(min(left, _POLL_SECONDS))
-            if await self._store.submit(_HEAD, self.org) > position_of(after):
-                page = await self.read.aio(after, limit, raw=raw)
+            if await self._store.submit(_HEAD, self.org) > int(page.next):
+                page = await self.read.aio(page.next, limit, raw=raw)
         return page
 
     def feed(
@@ -166,10 +176,19 @@ class EventLog(Mechanism):
         """Iterate over the events past a cursor, or a consumer's. With `follow`, wait for more."""
         return Feed(self, after, consumer, follow, page_size)
 
-    @reads
-    def cursor_of(self, tx: Transaction, consumer: str) -> str:
-        """Where a consumer is. One that has saved nothing is at the start."""
-        return str(tx.consumers.position(self.org, _check_consumer(consumer)))
+    @operation
+    async def cursor_of(self, consumer: str) -> str:
+        """Where a consumer is. A new one starts at the oldest event, and holds retention."""
+        name = _check_consumer(consumer)
+
+        def enrol(tx: Transaction) -> int:
+            tx.events.head(self.org, lock=True)
+            position = tx.consumers.lock(self.org, name) or self._start(tx)
+            tx.consumers.move(self.org, name, position, tx.now)
+            return position
+
+        position = await self._store.read(lambda tx: tx.consumers.position(self.org, name))
+        return str(await self._store.write(enrol) if position is None else position)
 
     @writes
     def save_cursor(
@@ -304,12 +323,20 @@ class EventLog(Mechanism):
             await self._store.read(visit_page)
         return scan
 
-    def _check_reached(self, tx: Transaction, position: int) -> None:
-        if position and position > tx.events.head(self.org):
+    def _start(self, tx: Transaction) -> int:
+        """The position before the oldest event that is kept."""
+        head = tx.events.head(self.org)
+        for oldest in tx.events.read(self.org, 0, 1):
+            return oldest.last_position - len(_decode_unparsed(oldest.events))
+        return head
+
+    def _check_reached(self, tx: Transaction, position: int) -> int:
+        if position > (head := tx.events.head(self.org)):
             raise InvalidInput(
                 f"The cursor {position} is past the end of the feed, so it comes from another org "
                 "or store, and would skip events. Use one that this feed gave."
             )
+        return head
 
     def _matched(self, tx: Transaction, events: list[FeedEvent]) -> list[FeedEvent]:
         if events and (owners := tx.customers.owners(self.org, {e.customer_id for e in events})):
@@ -325,6 +352,17 @@ def _events_of(chunk: Chunk, raw: bool) -> list[FeedEvent]:
         event.accepted_at = accepted_at
         event.cursor = str(position)
     return events
+
+
+def _gone(position: int, start: int) -> EventsGone:
+    count = start - position
+    return EventsGone(
+        f"Retention has deleted the {count:,} {'event' if count == 1 else 'events'} after the "
+        f"cursor {position}. To go on without them, read after {start}. Retention waits for a "
+        "named consumer, so use one to prevent this.",
+        count,
+        str(start),
+    )
 
 
 def _check_consumer(name: str) -> str:

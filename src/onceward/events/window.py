@@ -9,7 +9,7 @@ from onceward.events.batch import Batch
 from onceward.events.model import Event, IngestResult
 from onceward.store.contract import Mode, Transaction
 from onceward.store.store import Step
-from onceward.store.tables.events import CHUNK_EVENTS, Draft
+from onceward.store.tables.events import CHUNK_BYTES, CHUNK_EVENTS, Draft
 from onceward.times import DAY_MS, from_ms, to_ms
 
 WINDOW_MS = 34 * DAY_MS
@@ -98,17 +98,23 @@ class _Intake:
     def _drafts(self) -> list[Draft]:
         ids, events, late = list(self._offered), list(self._offered.values()), self._late_expiries
         drafts = []
-        for start in range(0, len(ids), CHUNK_EVENTS):
-            part = slice(start, start + CHUNK_EVENTS)
-            part_late = {id: late[id] for id in ids[part] if id in late} if late else late
-            drafts.append(Draft(ids[part], part_late, partial(_encode_without, events[part])))
+        start, count = 0, CHUNK_EVENTS
+        while part := events[start : start + count]:
+            encoded = jsontext.encode(part)
+            if len(encoded) > CHUNK_BYTES and len(part) > 1:
+                count = max(1, len(part) * CHUNK_BYTES // len(encoded))
+                continue
+            part_ids = ids[start : start + count]
+            part_late = {id: late[id] for id in part_ids if id in late} if late else late
+            drafts.append(Draft(part_ids, part_late, partial(_encode_without, part, encoded)))
+            start, count = start + count, min(2 * count, CHUNK_EVENTS)
         return drafts
 
 
-def _encode_without(events: list[Event], dropped: Collection[str]) -> bytes:
-    if dropped:
-        events = [event for event in events if event.transaction_id not in dropped]
-    return jsontext.encode(events)
+def _encode_without(events: list[Event], whole: bytes, dropped: Collection[str]) -> bytes:
+    if not dropped:
+        return whole
+    return jsontext.encode([event for event in events if event.transaction_id not in dropped])
 
 
 def _outside_window(batch: Batch, refused: list[tuple[int, int]], now: int) -> OutsideWindow:

@@ -14,9 +14,10 @@ class PostgresConsumers:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
-    def position(self, org: str, name: str) -> int:
+    def position(self, org: str, name: str) -> int | None:
         select = f"SELECT position FROM onceward.consumers {_ONE}"
-        return self._sql.value(select, org, name.encode()) or 0
+        position: int | None = self._sql.value(select, org, name.encode())
+        return position
 
     def lock(self, org: str, name: str) -> int:
         return int(self._sql.value(_LOCK, org, name.encode()))

@@ -1,35 +1,13 @@
 """Events on PostgreSQL."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 
 from onceward.store.event_storage import ChunkCodec, hash_ids
+from onceward.store.postgres.event_ids import EventIds, array_of
 from onceward.store.postgres.sql import Sql
 from onceward.store.tables.events import CHUNK_EVENTS, PAGE_BYTES, Chunk, Draft, first_page
-
-# Sorted, so that two writers with ids in common cannot deadlock. Gives the ids that were known,
-# and looks for them only if there were any.
-_REMEMBER = """
-WITH offered AS MATERIALIZED (
-    SELECT unnest($1::text::uuid[]) AS hash, unnest($2::text::bigint[]) AS chunk,
-           unnest($3::text::bigint[]) AS late_expiry
-), remembered AS (
-    INSERT INTO onceward.event_ids AS e
-    SELECT hash, chunk, coalesce(late_expiry, $4) FROM offered ORDER BY hash
-    ON CONFLICT (hash) DO UPDATE SET chunk = excluded.chunk, expires_at = excluded.expires_at
-    WHERE e.expires_at <= $5
-    RETURNING hash
-)
-SELECT uuid_send(hash) FROM (SELECT hash FROM offered EXCEPT ALL SELECT hash FROM remembered) known
-WHERE (SELECT count(*) FROM remembered) < $6
-"""
-
-_ADD_NEW = """
-SELECT onceward.add_new_ids($1::text::uuid[], $2::text::bigint[], $3::text::bigint[], $4)
-"""
-#: A failed `_ADD_NEW` leaves dead rows, so it is tried only after this many groups of new ids.
-_NEW_GROUPS_IN_A_ROW = 4
 
 _PUBLISH = """
 WITH feed AS (
@@ -40,11 +18,6 @@ INSERT INTO onceward.chunks
 SELECT id, before + through, $3, sweep_at, $1, events
 FROM feed, unnest($4::text::bigint[], $5::text::bigint[], $6::text::bigint[], $7::bytea[])
 AS c (id, through, sweep_at, events)
-"""
-
-_LOCATE = """
-SELECT uuid_send(hash), chunk FROM onceward.event_ids
-WHERE hash = ANY ($1::text::uuid[]) AND expires_at > $2
 """
 
 # The length of a value is known without reading it.
@@ -63,13 +36,47 @@ _WITH_IDS = "FROM onceward.chunks WHERE id = ANY ($1::text::bigint[]) ORDER BY l
 _PAGES = f"SELECT id, ({_BYTES_BEFORE}) / $2::bigint {_WITH_IDS}"
 _BY_ID = f"SELECT id, last_position, accepted_at, events {_WITH_IDS}"
 
+_TAKE_IDS_DUE = f"""
+UPDATE onceward.chunks SET sweep_at = NULL WHERE id = ANY (ARRAY(
+    SELECT id FROM (
+        SELECT id, {_BYTES_BEFORE} AS before FROM (
+            SELECT id, last_position, events FROM onceward.chunks WHERE sweep_at <= $1
+            ORDER BY sweep_at LIMIT $2 FOR UPDATE SKIP LOCKED
+        ) due
+    ) page WHERE before < $3
+)) RETURNING org, events
+"""
+
+_MAY_GO = """
+sweep_at IS NULL AND accepted_at < $1 AND NOT EXISTS (
+    SELECT FROM onceward.consumers WHERE org = c.org AND position < c.last_position
+)
+"""
+_LOCK_FEED_DUE = f"""
+SELECT org FROM onceward.feeds f WHERE (
+    SELECT {_MAY_GO} FROM onceward.chunks c WHERE org = f.org ORDER BY last_position LIMIT 1
+) LIMIT 1 FOR UPDATE
+"""
+_DELETE_OLDEST = f"""
+DELETE FROM onceward.chunks WHERE id = ANY (ARRAY(
+    SELECT id FROM (
+        SELECT id, bool_and(may_go) OVER (ORDER BY last_position) AS may_go,
+               {_BYTES_BEFORE} AS before
+        FROM (
+            SELECT id, last_position, events, {_MAY_GO} AS may_go
+            FROM onceward.chunks c WHERE org = $2 ORDER BY last_position LIMIT $3
+        ) oldest
+    ) page WHERE may_go AND before < $4
+))
+"""
+
 
 class PostgresEvents:
     def __init__(self, sql: Sql, now: Callable[[], int]) -> None:
         self._sql = sql
         self._now = now
         self._codec = ChunkCodec()
-        self._new_groups = 0
+        self._ids = EventIds(sql)
 
     def append(self, org: str, drafts: Sequence[Draft], expires_at: int) -> set[str]:
         chunk_ids = self._sql.value(
@@ -88,7 +95,7 @@ class PostgresEvents:
                 published.append((chunk, total, sweep_at, packed))
         if published:
             *numbers, events = zip(*published, strict=True)
-            arrays = [_array(map(str, column)) for column in numbers]
+            arrays = map(array_of, numbers)
             self._sql.change(_PUBLISH, org, total, self._now(), *arrays, list(events))
         return known
 
@@ -99,83 +106,51 @@ class PostgresEvents:
         located = self._locate(org, ids)
         pages = [(chunk, 0) for chunk in located]
         if len(pages) > 1:
-            pages = self._sql.rows(_PAGES, _array(map(str, located)), PAGE_BYTES)
+            pages = self._sql.rows(_PAGES, array_of(located), PAGE_BYTES)
         for _, page in groupby(pages, itemgetter(1)):
-            for chunk, *columns in self._sql.rows(_BY_ID, _array(str(id) for id, _ in page)):
+            for chunk, *columns in self._sql.rows(_BY_ID, array_of(id for id, _ in page)):
                 yield self._codec.chunk(*columns), located[chunk]
 
     def read(self, org: str, after: int, limit: int) -> list[Chunk]:
         rows = self._sql.rows(_READ, org, after, limit + CHUNK_EVENTS, PAGE_BYTES)
         return first_page(self._codec.chunk(*row) for row in rows)
 
-    def head(self, org: str) -> int:
-        return self._sql.value("SELECT head FROM onceward.feeds WHERE org = $1", org) or 0
+    def head(self, org: str, *, lock: bool = False) -> int:
+        select = "SELECT head FROM onceward.feeds WHERE org = $1"
+        return self._sql.value(select + " FOR UPDATE" * lock, org) or 0
 
     def sweep_ids(self, expired_by: int, max_chunks: int) -> int:
-        due = self._sql.rows(
-            """UPDATE onceward.chunks SET sweep_at = NULL WHERE id = ANY (ARRAY(
-                SELECT id FROM onceward.chunks WHERE sweep_at <= $1
-                ORDER BY sweep_at LIMIT $2 FOR UPDATE SKIP LOCKED
-            )) RETURNING org, events""",
-            *(expired_by, max_chunks),
-        )
-        hashes = [hash for org, events in due for hash in self._codec.hashes_in(org, events)]
-        # A locked id is being reused by a writer, and so is no longer ours to forget. If that
-        # writer rolls back, one expired row stays behind, which every reader ignores.
-        self._sql.change(
-            """DELETE FROM onceward.event_ids WHERE hash = ANY (ARRAY(
-                SELECT hash FROM onceward.event_ids
-                WHERE hash = ANY ($1::text::uuid[]) AND expires_at <= $2 FOR UPDATE SKIP LOCKED
-            ))""",
-            *(_uuids(hashes), expired_by),
-        )
+        if due := self._sql.rows(_TAKE_IDS_DUE, expired_by, max_chunks, PAGE_BYTES):
+            hashes = [hash for org, events in due for hash in self._codec.hashes_in(org, events)]
+            self._ids.forget(hashes, expired_by)
         return len(due)
 
     def sweep_events(self, accepted_before: int, max_chunks: int) -> int:
-        return self._sql.change(
-            """DELETE FROM onceward.chunks WHERE id = ANY (ARRAY(
-                SELECT id FROM onceward.chunks WHERE sweep_at IS NULL AND accepted_at < $1
-                LIMIT $2 FOR UPDATE SKIP LOCKED
-            ))""",
-            *(accepted_before, max_chunks),
-        )
+        if (org := self._sql.value(_LOCK_FEED_DUE, accepted_before)) is None:
+            return 0
+        return self._sql.change(_DELETE_OLDEST, accepted_before, org, max_chunks, PAGE_BYTES)
 
     def _remember(
         self, org: str, drafts: Sequence[Draft], chunk_ids: list[int], expires_at: int
     ) -> set[str]:
         """Index the ids that are new, and give the others."""
         ids: list[str] = []
-        chunks: list[str] = []
+        chunks: list[int] = []
         late: dict[str, int] = {}
         for draft, chunk in zip(drafts, chunk_ids, strict=True):
             ids += draft.ids
-            chunks += [str(chunk)] * len(draft.ids)
+            chunks += [chunk] * len(draft.ids)
             late |= draft.late_expiries
         hashes = hash_ids(org, ids)
-        expiries = [str(late.get(id, "NULL")) for id in ids] if late else []
-        offered = _uuids(hashes), _array(chunks), _array(expiries), expires_at
-        if self._new_groups >= _NEW_GROUPS_IN_A_ROW:
-            if self._sql.value(_ADD_NEW, *offered):
-                return set()
-            self._new_groups = 0
-        rows = self._sql.rows(_REMEMBER, *offered, self._now(), len(ids))
-        self._new_groups = 0 if rows else self._new_groups + 1
-        id_of = dict(zip(hashes, ids, strict=True)) if rows else {}
-        return {id_of[hash] for (hash,) in rows}
+        expiries = [late.get(id) for id in ids] if late else []
+        known = self._ids.remember(hashes, chunks, expiries, expires_at, self._now())
+        id_of = dict(zip(hashes, ids, strict=True)) if known else {}
+        return {id_of[hash] for hash in known}
 
     def _locate(self, org: str, ids: Collection[str]) -> dict[int, set[str]]:
         """The ids that have not expired, by their chunk."""
         id_of = dict(zip(hash_ids(org, ids), ids, strict=True))
         located: dict[int, set[str]] = {}
-        for hash, chunk in self._sql.rows(_LOCATE, _uuids(id_of), self._now()):
+        for hash, chunk in self._ids.locate(id_of, self._now()):
             located.setdefault(chunk, set()).add(id_of[hash])
         return located
-
-
-# Array literals, because the driver converts a list one element at a time.
-def _array(elements: Iterable[str]) -> str:
-    return f"{{{','.join(elements)}}}"
-
-
-def _uuids(hashes: Iterable[bytes]) -> str:
-    return f"{{{b''.join(hashes).hex(',', 16)}}}"

@@ -9,14 +9,15 @@ class SqliteConsumers:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
-    def position(self, org: str, name: str) -> int:
+    def position(self, org: str, name: str) -> int | None:
         select = f"SELECT position FROM onceward_consumers {_ONE}"
-        return self._sql.value(select, org, name.encode()) or 0
+        position: int | None = self._sql.value(select, org, name.encode())
+        return position
 
     def lock(self, org: str, name: str) -> int:
         insert = "INSERT OR IGNORE INTO onceward_consumers (org, name) VALUES (?, ?)"
         self._sql.change(insert, org, name.encode())
-        return self.position(org, name)
+        return self.position(org, name) or 0
 
     def move(self, org: str, name: str, position: int, now: int) -> None:
         update = f"UPDATE onceward_consumers SET position = ?3, moved_at = ?4 {_ONE}"

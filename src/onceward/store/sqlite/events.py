@@ -32,6 +32,35 @@ INSERT INTO onceward_chunks (
     org, accepted_at, expires_at, id, last_position, late_expiries, sweep_at, events
 ) SELECT ?1, ?2, ?3, * FROM ({rows})
 """
+_IDS_DUE = """
+SELECT id, org, events FROM onceward_chunks WHERE id IN (
+    SELECT id FROM (
+        SELECT id, sum(size) OVER (ORDER BY id) - size AS before FROM (
+            SELECT id, length(events) AS size FROM onceward_chunks WHERE sweep_at <= ?1 LIMIT ?2
+        )
+    ) WHERE before < ?3
+)
+"""
+_MAY_GO = """
+sweep_at IS NULL AND accepted_at < ?1 AND NOT EXISTS (
+    SELECT 1 FROM onceward_consumers WHERE org = c.org AND position < c.last_position
+)
+"""
+_FEEDS_DUE = f"""
+SELECT org FROM onceward_feeds f WHERE (
+    SELECT {_MAY_GO} FROM onceward_chunks c WHERE org = f.org ORDER BY last_position LIMIT 1
+) LIMIT 1
+"""
+_DELETE_OLDEST = f"""
+DELETE FROM onceward_chunks WHERE id IN (
+    SELECT id FROM (
+        SELECT id, min(may_go) OVER feed AS may_go, sum(size) OVER feed - size AS before FROM (
+            SELECT id, last_position, length(events) AS size, {_MAY_GO} AS may_go
+            FROM onceward_chunks c WHERE org = ?2 ORDER BY last_position LIMIT ?3
+        ) WINDOW feed AS (ORDER BY last_position)
+    ) WHERE may_go AND before < ?4
+)
+"""
 
 _encode = msgspec.json.encode
 
@@ -85,14 +114,11 @@ class SqliteEvents:
         rows = self._sql.rows(_READ, org, after, limit + CHUNK_EVENTS, PAGE_BYTES)
         return first_page(self._codec.chunk(*row) for row in rows)
 
-    def head(self, org: str) -> int:
+    def head(self, org: str, *, lock: bool = False) -> int:
         return self._sql.value("SELECT head FROM onceward_feeds WHERE org = ?", org) or 0
 
     def sweep_ids(self, expired_by: int, max_chunks: int) -> int:
-        due = self._sql.rows(
-            "SELECT id, org, events FROM onceward_chunks WHERE sweep_at <= ? LIMIT ?",
-            *(expired_by, max_chunks),
-        )
+        due = self._sql.rows(_IDS_DUE, expired_by, max_chunks, PAGE_BYTES)
         if due:
             hashes = [hash for _, org, events in due for hash in self._codec.hashes_in(org, events)]
             self._index.remove(hashes, [chunk for chunk, _, _ in due])
@@ -103,12 +129,9 @@ class SqliteEvents:
         return len(due)
 
     def sweep_events(self, accepted_before: int, max_chunks: int) -> int:
-        return self._sql.change(
-            """DELETE FROM onceward_chunks WHERE id IN (
-                SELECT id FROM onceward_chunks WHERE sweep_at IS NULL AND accepted_at < ? LIMIT ?
-            )""",
-            *(accepted_before, max_chunks),
-        )
+        if (org := self._sql.value(_FEEDS_DUE, accepted_before)) is None:
+            return 0
+        return self._sql.change(_DELETE_OLDEST, accepted_before, org, max_chunks, PAGE_BYTES)
 
     def _find(self, org: str, ids: Collection[str]) -> dict[int, set[str]]:
         hashes = hash_ids(org, ids)

@@ -4,8 +4,8 @@ from typing import Protocol
 
 
 class ConsumerTable(Protocol):
-    def position(self, org: str, name: str) -> int:
-        """The position of the last event that it is done with, or 0."""
+    def position(self, org: str, name: str) -> int | None:
+        """The position of the last event that it is done with, if there is such a consumer."""
 
     def lock(self, org: str, name: str) -> int:
         """The same, and nobody else moves it until this transaction ends. Creates it if need be."""

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 #: The most in a chunk: enough to spread the cost of a row, few enough to decode for one's sake.
 CHUNK_EVENTS = 256
+#: Only a chunk of one event may be larger.
+CHUNK_BYTES = 1024 * 1024
 #: A read ends with the chunk that takes it past this, so that large events make short pages.
 PAGE_BYTES = 4 * 1024 * 1024
 
@@ -61,11 +63,20 @@ class EventTable(Protocol):
         They are fewer if they reach `PAGE_BYTES`, but never none if there is one.
         """
 
-    def head(self, org: str) -> int:
-        """The position of the newest event ever accepted, or 0."""
+    def head(self, org: str, *, lock: bool = False) -> int:
+        """The position of the newest event ever accepted, or 0.
+
+        With `lock`, nobody else adds or deletes the org's events until this transaction ends.
+        """
 
     def sweep_ids(self, expired_by: int, max_chunks: int) -> int:
-        """Forget the ids of chunks whose ids had all expired by then. Says how many chunks."""
+        """Forget the ids of chunks whose ids had all expired by then. Says how many chunks.
+
+        They are fewer than `max_chunks` if they reach `PAGE_BYTES`, here and in `sweep_events`.
+        """
 
     def sweep_events(self, accepted_before: int, max_chunks: int) -> int:
-        """Delete old chunks whose ids are swept, and say how many went."""
+        """Delete old chunks whose ids are swept and which every consumer has passed.
+
+        Each feed loses only its start, so that it never has a hole. Says how many chunks went.
+        """
