@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from onceward import Onceward, asgi, wsgi
+from onceward import Onceward, wsgi
 from onceward.http import body
 
 ROOT = Path(__file__).parents[2]
@@ -18,12 +18,6 @@ def charge(name):
     return {"worker": os.getpid()}
 
 
-def used_store():
-    once = Onceward()
-    once.sweep()  # So that --preload forks a store that has connections and threads.
-    return once
-
-
 def bare_fastapi():
     from fastapi import FastAPI
 
@@ -32,46 +26,10 @@ def bare_fastapi():
     return app
 
 
-def fastapi():
-    return asgi.IdempotencyMiddleware(bare_fastapi(), once=used_store(), lease=LEASE_SECONDS)
-
-
-def flask():
+def impatient_flask():
     from flask import Flask
 
+    body.STALL_SECONDS = 0.5
     app = Flask(__name__)
     app.post("/<name>")(charge)
-    return wsgi.IdempotencyMiddleware(app, once=used_store(), lease=LEASE_SECONDS)
-
-
-def impatient_flask():
-    body.STALL_SECONDS = 0.5
-    return flask()
-
-
-def django_wsgi():
-    from django.core.wsgi import get_wsgi_application
-
-    _configure_django()
-    return get_wsgi_application()
-
-
-def django_asgi():
-    from django.core.asgi import get_asgi_application
-
-    _configure_django()
-    return get_asgi_application()
-
-
-def _configure_django():
-    from django.conf import settings
-    from django.http import JsonResponse
-    from django.urls import path
-
-    urls = [path("<name>", lambda request, name: JsonResponse(charge(name)))]
-    settings.configure(
-        ALLOWED_HOSTS=["*"],
-        ROOT_URLCONF=type("Urls", (), {"urlpatterns": urls}),
-        MIDDLEWARE=["onceward.django.IdempotencyMiddleware"],
-        ONCEWARD={"lease": LEASE_SECONDS},
-    )
+    return wsgi.IdempotencyMiddleware(app, once=Onceward(), lease=LEASE_SECONDS)

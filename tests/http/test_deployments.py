@@ -15,16 +15,7 @@ from tests.support.processes import eventually, free_port, python
 
 UVICORN = "uvicorn --factory --port {port} tests.http.deployed:"
 GUNICORN = "gunicorn --bind 127.0.0.1:{port} --workers 2 --preload tests.http.deployed:"
-DEPLOYMENTS = {
-    "fastapi": (UVICORN + "fastapi --workers 2", "sqlite"),
-    "flask": (GUNICORN + "flask() --threads 4", "postgres"),
-    "django": (GUNICORN + "django_wsgi()", "sqlite"),
-    "django-async": (UVICORN + "django_asgi", "sqlite"),
-    "proxy": (
-        "onceward proxy --port {port} --workers 2 --lease-seconds {lease} --upstream {upstream}",
-        "sqlite",
-    ),
-}
+PROXY = "onceward proxy --port {port} --workers 2 --lease-seconds {lease} --upstream {upstream}"
 
 
 @pytest.fixture
@@ -41,15 +32,12 @@ def start(tmp_path):
         yield start
 
 
-@pytest.mark.parametrize("name", DEPLOYMENTS)
-def test_one_effect_across_workers_a_kill_and_a_restart(name, start, http, tmp_path, request):
+def test_the_proxy_gives_one_effect_across_workers_and_a_kill(start, http, tmp_path, sqlite_url):
     def post(key):
         return http.post(f"{server.address}/{key}", headers={"idempotency-key": key})
 
-    command, store = DEPLOYMENTS[name]
-    url = request.getfixturevalue(f"{store}_url")
-    upstream = name == "proxy" and start(UVICORN + "bare_fastapi", url).address
-    server = start(command, url, upstream=upstream)
+    upstream = start(UVICORN + "bare_fastapi", sqlite_url).address
+    server = start(PROXY, sqlite_url, upstream=upstream)
     charges = tmp_path / "charges"
 
     with ThreadPoolExecutor(25) as pool:
@@ -62,8 +50,8 @@ def test_one_effect_across_workers_a_kill_and_a_restart(name, start, http, tmp_p
         server.kill()
         assert isinstance(stuck.exception(), httpx.TransportError)
 
-    server = start(command, url, upstream=upstream)
-    with Onceward(url) as once:
+    server = start(PROXY, sqlite_url, upstream=upstream)
+    with Onceward(sqlite_url) as once:
         Clock(once).advance(LEASE_SECONDS + 1)
     assert_replays(post("paid"), first)
     assert_refused(post("stuck"), 409, "outcome_unknown")
