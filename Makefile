@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv-lowest
 
-.PHONY: run test lint bench torture
+.PHONY: run test test-lowest lint bench torture
 
 run: .venv/installed
 	$(BIN)/onceward serve
@@ -9,6 +10,10 @@ run: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q src  # The tests start many processes.
 	$(BIN)/pytest -n auto
+
+# Tests that need tools which exclude our oldest dependencies, or that only repeat others, stay out.
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/pytest -n auto $(or $(ARGS),tests)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -32,3 +37,13 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/installed
+
+# The oldest release of each dependency, beside old releases of what users already have.
+$(LOWEST)/installed: pyproject.toml tests/neighbours.txt .venv/installed-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
+		--requirement tests/neighbours.txt --editable '.[postgres,redis,pubsub]'
+	$(BIN)/uv pip freeze --quiet --python $(LOWEST) --exclude-editable > $(LOWEST)/versions.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt \
+		aiosqlite asyncpg attrs gunicorn hypothesis pytest pytest-timeout pytest-xdist
+	touch $@
