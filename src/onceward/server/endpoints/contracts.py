@@ -11,7 +11,7 @@ from onceward.server.call import Call
 from onceward.server.metronome.account import Account
 from onceward.server.metronome.contract_shapes import CreateContract, EditContract
 from onceward.server.metronome.edits import complete_edit
-from onceward.server.metronome.records import CONTRACT, CONTRACT_EDIT, first_page, skip_to, time_of
+from onceward.server.metronome.records import CONTRACT, first_page, skip_to, time_of
 from onceward.server.metronome.shapes import Json, Read, Time
 from onceward.server.metronome.terms import complete_contract, stamp
 from onceward.store.contract import Transaction
@@ -69,8 +69,7 @@ def edit_contract(call: Call, tx: Transaction, body: EditContract) -> object:
     except NotFound as error:
         raise ContractNotFound(*error.args) from None
     members = complete_edit(body.as_json(), stamp(from_ms(tx.now), call.actor), first)
-    edit = account.create(CONTRACT_EDIT, members, first["id"])
-    account.current(first)  # If the edit does not fit, this raises and so undoes it.
+    edit = account.edit(first, members)
     return {"data": {"id": edit["id"], "edit": edit}}
 
 

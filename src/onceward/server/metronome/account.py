@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from functools import partial
 from itertools import takewhile
 
 from onceward.errors import InvalidInput
 from onceward.server.call import Call
+from onceward.server.metronome.contract_parts import ContractParts
 from onceward.server.metronome.edits import edited
 from onceward.server.metronome.records import CONTRACT, CONTRACT_EDIT, Records, present, time_of
 from onceward.server.metronome.shapes import Json
@@ -16,6 +18,7 @@ class Account:
     def __init__(self, call: Call, tx: Transaction, customer_id: str) -> None:
         self.customer = call.once.customers.get.within(tx, customer_id)
         self._records = Records(call, tx)
+        self._parts_of = partial(ContractParts, tx, call.once.org_name)
 
     def create(self, kind: str, members: Json, parent: str | None = None) -> Json:
         # The key is tried first, so that a retry is told of its first success whatever came since.
@@ -30,6 +33,13 @@ class Account:
     def contract(self, id: str, *, lock: bool = False) -> Json:
         """A contract as it was created."""
         return self._records.get(CONTRACT, id, self.customer.id, lock=lock)
+
+    def edit(self, first: Json, members: Json) -> Json:
+        """Record an edit of a locked contract. If it does not fit, this raises and so undoes it."""
+        edit = self.create(CONTRACT_EDIT, members, first["id"])
+        earlier = (other for other in self.edits(first) if other["id"] != edit["id"])
+        self._parts_of(first).apply(edit, earlier)
+        return edit
 
     def edits(self, first: Json) -> Iterator[Json]:
         return self._records.each(CONTRACT_EDIT, first["id"])

@@ -1,6 +1,6 @@
 """A contract is never rewritten. Each read applies its edits, in order, to its first terms."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from onceward.errors import InvalidInput
 from onceward.server.metronome.records import present, time_of
@@ -31,6 +31,9 @@ _ID_MEMBERS = {
     "recurring_commits": "recurring_commit_id",
     "recurring_credits": "recurring_credit_id",
 }
+CHANGEABLE_LISTS = (*_ID_MEMBERS, "overrides")
+#: Besides those lists, what decides whether an edit fits.
+CHECKED_MEMBERS = {"starting_at", "ending_before", "spend_trackers", *_THRESHOLDS}
 
 
 def complete_edit(sent: Json, made: Json, contract: Json) -> Json:
@@ -44,6 +47,13 @@ def complete_edit(sent: Json, made: Json, contract: Json) -> Json:
                 if added := update[schedule].get("add_schedule_items"):
                     added[:] = map(new_item, added)
     return edit | {"timestamp": made["created_at"], "created_by": made["created_by"]}
+
+
+def named_entries(edit: Json) -> Iterator[tuple[str, str]]:
+    """The list and the id of each entry that an edit changes."""
+    for name in CHANGEABLE_LISTS:
+        for verb in ("update", "archive", "remove"):
+            yield from ((name, target["id"]) for target in edit.get(f"{verb}_{name}", ()))
 
 
 def edited(first: Json, edits: Iterable[Json]) -> Json:

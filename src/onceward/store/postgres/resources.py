@@ -1,5 +1,7 @@
 """Resources on PostgreSQL."""
 
+from collections.abc import Collection, Mapping
+
 from onceward.store.postgres.sql import Sql
 
 _DOCUMENT = "SELECT document FROM onceward.resources WHERE org = $1"
@@ -45,4 +47,20 @@ class PostgresResources:
             """SELECT seq, document FROM onceward.resources
             WHERE org = $1 AND kind = $2 AND parent = $3 AND seq > $4 ORDER BY seq LIMIT $5""",
             *(org, kind.encode(), parent.encode(), after, limit),
+        )
+
+    def parts(self, org: str, id: str, names: Collection[bytes]) -> dict[bytes, bytes]:
+        rows = self._sql.rows(
+            """SELECT name, document FROM onceward.resource_parts
+            WHERE org = $1 AND id = $2 AND name = ANY ($3::bytea[])""",
+            *(org, id, list(names)),
+        )
+        return dict(rows)
+
+    def put_parts(self, org: str, id: str, parts: Mapping[bytes, bytes]) -> None:
+        self._sql.change(
+            """INSERT INTO onceward.resource_parts
+            SELECT $1, $2, * FROM unnest($3::bytea[], $4::bytea[])
+            ON CONFLICT (id, name, org) DO UPDATE SET document = excluded.document""",
+            *(org, id, list(parts), list(parts.values())),
         )

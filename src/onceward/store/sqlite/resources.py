@@ -1,5 +1,7 @@
 """Resources on SQLite, where a write transaction already locks everything."""
 
+from collections.abc import Collection, Mapping
+
 from onceward.store.sqlite.sql import Sql
 
 _DOCUMENT = "SELECT document FROM onceward_resources WHERE org = ?"
@@ -42,4 +44,18 @@ class SqliteResources:
             """SELECT seq, document FROM onceward_resources
             WHERE org = ? AND kind = ? AND parent = ? AND seq > ? ORDER BY seq LIMIT ?""",
             *(org, kind.encode(), parent.encode(), after, limit),
+        )
+
+    def parts(self, org: str, id: str, names: Collection[bytes]) -> dict[bytes, bytes]:
+        rows = self._sql.rows_for(
+            """SELECT name, document FROM onceward_resource_parts
+            WHERE org = ?1 AND id = ?2 AND name IN ({rows})""",
+            *([(name,) for name in names], org, id),
+        )
+        return dict(rows)
+
+    def put_parts(self, org: str, id: str, parts: Mapping[bytes, bytes]) -> None:
+        self._sql.change_for(
+            "INSERT OR REPLACE INTO onceward_resource_parts SELECT ?1, ?2, * FROM ({rows})",
+            *(list(parts.items()), org, id),
         )

@@ -1,5 +1,6 @@
 """Resources in the store. One unique index holds the uniqueness keys of every kind."""
 
+from collections.abc import Collection, Mapping
 from typing import Protocol
 
 
@@ -20,3 +21,8 @@ class ResourceTable(Protocol):
         self, org: str, kind: str, parent: str, after: int, limit: int
     ) -> list[tuple[int, bytes]]:
         """Sequence numbers and documents, oldest first."""
+
+    def parts(self, org: str, id: str, names: Collection[bytes]) -> dict[bytes, bytes]:
+        """Documents that are kept beside a resource, so that each can be read without the rest."""
+
+    def put_parts(self, org: str, id: str, parts: Mapping[bytes, bytes]) -> None: ...
