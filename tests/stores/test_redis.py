@@ -12,6 +12,7 @@ from redis.exceptions import OutOfMemoryError
 from onceward import ConfigurationError, Onceward, StoreUnavailable
 from onceward.keys.outcome import Outcome
 from onceward.store.contract import Mode
+from onceward.store.redis import replicas
 from onceward.store.tables.activity import Tally
 from onceward.testing import Clock
 from onceward.waiting import run_blocking
@@ -40,6 +41,7 @@ def server():
         ("redis://127.0.0.1?durability=none", "strict or relaxed"),
         ("redis://127.0.0.1?durabilty=relaxed", "no option 'durabilty'"),
         ("redis://127.0.0.1?ssl_ca_certs=ca.pem", "no option 'ssl_ca_certs'"),
+        ("rediss://127.0.0.1?ssl_cert_reqs=no", "required or none"),
         ("redis://127.0.0.1?prefix={a}", "letters"),
         ("redis://127.0.0.1?socket_timeout=0", "above 0"),
     ],
@@ -96,6 +98,9 @@ def test_the_documented_acl_is_enough(server):
         with pytest.raises(ConfigurationError, match=r"\+config\|get"):
             runs(once, KEYS)
         server.command("ACL", "SETUSER", "app", "+config|get")
+        with pytest.raises(ConfigurationError, match=r"\+info"):
+            runs(once, KEYS)
+        server.command("ACL", "SETUSER", "app", "+info")
         assert runs(once, KEYS * 2) == len(KEYS)
     with Onceward(url.replace("word", "wrong")) as once:
         with pytest.raises(StoreUnavailable, match="user and password") as failure:
@@ -112,11 +117,15 @@ def test_tls_checks_the_certificate(tmp_path):
     with Redis("--tls-port", port, "--tls-auth-clients", "no", *files):
         with Onceward(f"rediss://127.0.0.1:{port}?ssl_ca_certs={certificate}") as once:
             assert runs(once, KEYS * 2) == len(KEYS)
-        with (
-            Onceward(f"rediss://127.0.0.1:{port}") as once,
-            pytest.raises(StoreUnavailable, match="certificate"),
-        ):
-            runs(once, KEYS)
+        for unproven in (f"127.0.0.1:{port}", f"localhost:{port}?ssl_ca_certs={certificate}"):
+            with (
+                Onceward(f"rediss://{unproven}") as once,
+                pytest.raises(StoreUnavailable, match="certificate"),
+            ):
+                runs(once, KEYS)
+        for unchecked in ("none", "CERT_NONE"):
+            with Onceward(f"rediss://127.0.0.1:{port}?ssl_cert_reqs={unchecked}") as once:
+                assert runs(once, KEYS) == 0
 
 
 @pytest.mark.parametrize(("stamp", "advice"), [("3 1", "newer release"), ("1 16", "Cluster")])
@@ -232,6 +241,7 @@ def test_a_step_is_one_round_trip_for_one_caller_or_many(redis_url, monkeypatch)
 
     with Onceward(redis_url) as once:
         monkeypatch.setattr(once._housekeeper, "start", lambda: None)
+        monkeypatch.setattr(replicas, "_FRESH_SECONDS", 3600)
         runs(once, ["warm-up"])
         monkeypatch.setattr(AbstractConnection, "send_packed_command", noting)
         runs(once, ["alone"])

@@ -74,12 +74,13 @@ class RedisCluster(ExitStack):
             raise
         self.url, self.new_store = self.nodes[0].url, self.nodes[0].new_store
 
-    def add_replica(self, primary):
+    def add_replica(self, primary, *, synced=True):
         replica = self._new_node()
         self._join(replica)
         self.wait_until_whole()
         replica.command("CLUSTER", "REPLICATE", primary.id)
-        eventually(lambda: b"master_link_status:up" in replica.command("INFO", "replication"))
+        if synced:
+            eventually(lambda: b"master_link_status:up" in replica.command("INFO", "replication"))
         eventually(lambda: all(b"slave" in n.command("CLUSTER", "NODES") for n in self.nodes))
         return replica
 

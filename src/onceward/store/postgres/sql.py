@@ -49,7 +49,7 @@ class Sql:
         self._connection.close()
 
     def rows(self, statement: str, *parameters: object) -> list[Any]:
-        return self._load(self._execute(statement, parameters))
+        return self._load(self._round_trip(statement, parameters))
 
     def value(self, statement: str, *parameters: object) -> Any:
         rows = self.rows(statement, *parameters)
@@ -57,11 +57,11 @@ class Sql:
 
     def change(self, statement: str, *parameters: object) -> int:
         """Run a write and say how many rows it changed."""
-        return self._execute(statement, parameters).command_tuples or 0
+        return self._round_trip(statement, parameters).command_tuples or 0
 
     def script(self, statements: str) -> Any:
         """Run several statements in one round trip, and give the last one's value, if any."""
-        last = self._execute(statements, None)
+        last = self._round_trip(statements, None)
         return self._load(last)[0][0] if last.ntuples else None
 
     def _load(self, result: PGresult) -> list[Any]:
@@ -70,7 +70,7 @@ class Sql:
         self._values.set_pgresult(None)
         return rows
 
-    def _execute(self, text: str, parameters: tuple[object, ...] | None) -> PGresult:
+    def _round_trip(self, text: str, parameters: tuple[object, ...] | None) -> PGresult:
         results: list[PGresult] = []
         deadline = time.monotonic() + self.patience_seconds
         try:

@@ -10,16 +10,17 @@ from struct import Struct
 from typing import Any
 
 from onceward.errors import OncewardError
+from onceward.store.redis.pipeline import Shard
 from onceward.store.redis.scripts import Script
-from onceward.store.redis.shards import Shard, Shards, or_raise
+from onceward.store.redis.shards import Shards, or_raise
 from onceward.store.tables.keys import Claim, Completion, KeyFilter, KeyRecord, KeyRow, Lease
 
-_CLAIM, _FINISH, _RENEW, _AMEND, _RELEASE = (
-    Script(name, using=("now", "records"))
-    for name in ("claim", "finish", "renew", "amend", "release")
+_CLAIM, _FINISH, _AMEND = (
+    Script(name, using=("now", "records"), replicated=True) for name in ("claim", "finish", "amend")
 )
-_GET, _FIND, _BROWSE, _COUNT, _SWEEP = (
-    Script(name, using=("now", "records")) for name in ("get", "find", "browse", "count", "sweep")
+_RENEW, _RELEASE, _GET, _FIND, _BROWSE, _COUNT, _SWEEP = (
+    Script(name, using=("now", "records"))
+    for name in ("renew", "release", "get", "find", "browse", "count", "sweep")
 )
 
 #: Keeps a script short, and within Lua's limit on the arguments of one command.
@@ -105,7 +106,7 @@ class RedisKeys:
         shards = self._shards
         if len(items) == 1 or (len(shards.all) == 1 and 0 < len(items) <= _KEYS_PER_CALL):
             answers: list[Any] = shards.call(script, shards.of(items[0]), *items)
-            return answers
+            return or_raise(answers) if len(items) == 1 else answers
         by_shard: dict[Shard, list[int]] = {}
         for place, item in enumerate(items):
             by_shard.setdefault(shards.of(item), []).append(place)

@@ -1,11 +1,13 @@
 """Connections to one server, each checked for durability before it is used."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import redis
 
 from onceward.errors import ConfigurationError, StoreUnavailable
+from onceward.store.redis.replicas import Replicas, count_replicas
 from onceward.store.redis.settings import Address, Settings, show
 
 #: A redis-py `Connection`, whose methods have no types.
@@ -18,6 +20,7 @@ _DURABLE = {
     "maxmemory-policy": "noeviction",
 }
 _OLDEST_MAJOR_VERSION = 7
+_REPLICA_WAIT_SECONDS = 2.0
 
 
 class Node:
@@ -26,6 +29,11 @@ class Node:
         self._settings = settings
         # The lanes bound how many connections are in use, so the pool needs no limit of its own.
         self.idle: list[Connection] = []
+        reply_wait = settings.connection["socket_timeout"]
+        self.replica_wait_ms = max(1, int(min(_REPLICA_WAIT_SECONDS, reply_wait / 2) * 1000))
+        self._replicas = Replicas()
+        self._record = f"{settings.prefix}:replicas"
+        self._in_cluster = False
 
     def take(self) -> tuple[Connection, bool]:
         """A connection, and whether it lay idle and so may have gone stale."""
@@ -47,13 +55,27 @@ class Node:
         return reply
 
     def is_in_cluster(self) -> bool:
-        facts = _as_dict(self.ask("HELLO", "2"))
-        if int(facts["version"].partition(".")[0]) < _OLDEST_MAJOR_VERSION:
-            raise ConfigurationError(
-                f"{show(self.address)} runs Redis {facts['version']}. "
-                f"Onceward needs Redis or Valkey {_OLDEST_MAJOR_VERSION} or later."
-            )
-        return facts["mode"] == "cluster"
+        self.idle.append(self.take()[0])
+        return self._in_cluster
+
+    def replicas(self, connection: Connection) -> Replicas:
+        """Those that a write must reach. They are counted anew each second."""
+        if not self._settings.relaxed and self._replicas.is_stale:
+            try:
+                ask = partial(_ask, connection)
+                self._replicas = count_replicas(ask, self._record, in_cluster=self._in_cluster)
+            except BaseException:
+                connection.disconnect()
+                raise
+        return self._replicas
+
+    def unreplicated(self) -> StoreUnavailable:
+        dismiss = "CLUSTER FORGET" if self._in_cluster else f"HSET {self._record} count 0"
+        return StoreUnavailable(
+            f"Redis at {show(self.address)} has a replica that is cut off or behind. If that took "
+            "over, it would not know this key. Retry once it is back or, if it is gone for good, "
+            f"run {dismiss}."
+        )
 
     def close(self) -> None:
         with suppress(IndexError):
@@ -62,7 +84,9 @@ class Node:
 
     def unavailable(self, error: Exception) -> StoreUnavailable:
         cause = str(error).rstrip(". ")
-        if isinstance(error, redis.exceptions.OutOfMemoryError):
+        if isinstance(error, redis.exceptions.ReadOnlyError):
+            advice = "Point the URL at the primary."
+        elif isinstance(error, redis.exceptions.OutOfMemoryError):
             advice = "It is full: raise its maxmemory, or shorten the retention of keys."
         elif isinstance(error, redis.exceptions.AskError | redis.exceptions.TryAgainError):
             cause, advice = "a slot is moving to another node", "Retry shortly."
@@ -76,9 +100,10 @@ class Node:
         options = dict(self._settings.connection)
         kind = options.pop("connection_class", redis.Connection)
         host, port = self.address
-        connection = kind(host=host, port=port, protocol=2, driver_info=None, **options)
+        connection = kind(host=host, port=port, protocol=2, **options)
         try:
             connection.connect()
+            self._identify(connection)
             if not self._settings.relaxed:
                 self._check_durable(connection)
         except BaseException as error:
@@ -86,7 +111,17 @@ class Node:
             if isinstance(error, redis.RedisError):
                 raise self.unavailable(error) from None
             raise
+        self._replicas = Replicas()  # The address may lead to another server now.
         return connection
+
+    def _identify(self, connection: Connection) -> None:
+        facts = _as_dict(_ask(connection, "HELLO", "2"))
+        if int(facts["version"].partition(".")[0]) < _OLDEST_MAJOR_VERSION:
+            raise ConfigurationError(
+                f"{show(self.address)} runs Redis {facts['version']}. "
+                f"Onceward needs Redis or Valkey {_OLDEST_MAJOR_VERSION} or later."
+            )
+        self._in_cluster = facts["mode"] == "cluster"
 
     def _check_durable(self, connection: Connection) -> None:
         try:
@@ -111,7 +146,7 @@ class Node:
             )
 
 
-def _ask(connection: Connection, *command: str) -> Any:
+def _ask(connection: Connection, *command: bytes | str | int) -> Any:
     connection.send_command(*command)
     return connection.read_response()
 

@@ -12,7 +12,13 @@ from onceward.errors import ConfigurationError
 Address = tuple[str, int]
 
 _DEFAULTS = {"socket_connect_timeout": 5.0, "socket_timeout": 10.0}
-_TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_check_hostname")
+_TLS_OPTIONS = (
+    "ssl_ca_certs",
+    "ssl_certfile",
+    "ssl_keyfile",
+    "ssl_check_hostname",
+    "ssl_cert_reqs",
+)
 _OPTIONS = ("durability", "prefix", *_DEFAULTS)
 _DATABASE = re.compile(r"/?[0-9]*")
 _PREFIX = re.compile(r"[A-Za-z0-9._-]{1,64}")
@@ -55,11 +61,23 @@ def read_url(url: str) -> Settings:
     for name in _DEFAULTS:
         if not 0 < options[name] <= 3600:
             raise ConfigurationError(f"{name} must be above 0 and at most 3600 seconds.")
+    if parts.scheme == "rediss":
+        options |= _verification(options)
     seed = options.pop("host", "localhost"), options.pop("port", 6379)
     location = f"{parts.scheme}://{show(seed)}/{options.get('db', 0)}"
     if prefix != "onceward":
         location += f"?prefix={prefix}"
     return Settings(seed, location, prefix, durability == "relaxed", options)
+
+
+def _verification(options: dict[str, Any]) -> dict[str, Any]:
+    """Releases of redis-py differ in what they check by default, so both are always given."""
+    given = options.get("ssl_cert_reqs", "required")
+    certificate = given.lower().removeprefix("cert_")  # Celery's URLs say CERT_NONE.
+    if certificate not in ("required", "optional", "none"):
+        raise ConfigurationError(f"ssl_cert_reqs must be required or none, not {given!r}.")
+    checks_name = certificate != "none" and options.get("ssl_check_hostname", True)
+    return {"ssl_cert_reqs": certificate, "ssl_check_hostname": checks_name}
 
 
 def show(address: Address) -> str:

@@ -7,17 +7,17 @@ costs more for each command than we spend on a key.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
-import hiredis
 import redis
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from redis.exceptions import MovedError, NoScriptError, ReadOnlyError
 
 from onceward.errors import ConfigurationError, OncewardError, StoreUnavailable
-from onceward.store.redis.node import Connection, Node
+from onceward.store.redis.node import Node
+from onceward.store.redis.pipeline import Call, Pipeline, Shard
 from onceward.store.redis.scripts import Script
 from onceward.store.redis.settings import Address, Settings
 
@@ -26,19 +26,6 @@ FORMAT_VERSION = 2
 _CLUSTER_SHARDS = 16
 _MAX_TRIES = 5
 _FORMAT = Script("format")
-_pack: Callable[[Any], bytes] = hiredis.pack_command
-
-Arguments = Sequence[bytes | str | int]
-
-
-class Shard(NamedTuple):
-    #: Opens the names in this shard. It is the one key that a script declares, and never exists:
-    #: so a node whose slot is half moved redirects the script instead of running it on half.
-    prefix: bytes
-    slot: int
-
-
-Call = tuple[Shard, Arguments]
 
 
 class Shards:
@@ -78,25 +65,25 @@ class Shards:
             self._look_for_failover(self._suspect)
         replies: list[Any] = [None] * len(calls)
         places: Sequence[int] = range(len(calls))
-        command = b"EVALSHA", script.sha
+        by_source = False
         for _ in range(_MAX_TRIES):
             by_node: dict[Node, list[int]] = {}
             for place in places:
                 by_node.setdefault(self._homes[calls[place][0]], []).append(place)
-            exchanges = [
-                _Exchange(node, command, [calls[place] for place in its], script.resendable)
+            pipelines = [
+                Pipeline(node, script, [calls[place] for place in its], by_source=by_source)
                 for node, its in by_node.items()
             ]
             places = again = []
-            for exchange, its in zip(exchanges, by_node.values(), strict=True):
-                for place, reply in zip(its, exchange.replies(), strict=True):
+            for pipeline, its in zip(pipelines, by_node.values(), strict=True):
+                for place, reply in zip(its, pipeline.replies(), strict=True):
                     if isinstance(reply, Exception):
                         if isinstance(reply, NoScriptError):
-                            command = b"EVAL", script.source
-                        if self._is_worth_resending(reply, exchange, calls[place][0]):
+                            by_source = True
+                        if self._is_worth_resending(reply, pipeline, calls[place][0]):
                             again.append(place)
                         if not isinstance(reply, OncewardError):
-                            reply = exchange.node.unavailable(reply)
+                            reply = pipeline.node.unavailable(reply)
                     replies[place] = reply
             if not again:
                 break
@@ -106,16 +93,16 @@ class Shards:
         for node in list(self._nodes.values()):
             node.close()
 
-    def _is_worth_resending(self, error: Exception, exchange: "_Exchange", shard: Shard) -> bool:
+    def _is_worth_resending(self, error: Exception, pipeline: Pipeline, shard: Shard) -> bool:
         if isinstance(error, MovedError):
-            self._homes[shard] = self._node((error.host or exchange.node.address[0], error.port))
+            self._homes[shard] = self._node((error.host or pipeline.node.address[0], error.port))
             return True
-        if isinstance(error, NoScriptError) or exchange.was_stale:
+        if isinstance(error, NoScriptError) or pipeline.was_stale:
             return True
         if isinstance(error, ReadOnlyError):  # After a failover the name leads somewhere else.
-            exchange.node.close()
+            pipeline.node.close()
         if self._in_cluster and not isinstance(error, redis.ResponseError):
-            self._suspect = exchange.node
+            self._suspect = pipeline.node
         return False
 
     def _node(self, address: Address) -> Node:
@@ -157,49 +144,6 @@ class Shards:
                 "The store's data was moved between a single server and a Cluster, which lay keys "
                 "out differently. Move it back, or start afresh with another ?prefix= in the URL."
             )
-
-
-class _Exchange:
-    """Calls on their way to one node."""
-
-    def __init__(
-        self, node: Node, command: tuple[bytes, bytes], calls: list[Call], resendable: bool
-    ) -> None:
-        self.node = node
-        #: Whether it failed in a way that sending it again, on a new connection, safely mends.
-        self.was_stale = False
-        self._count = len(calls)
-        self._may_resend = False
-        self._failure: Exception | None = None
-        packed = [_pack((*command, 1, shard.prefix, *rest)) for shard, rest in calls]
-        try:
-            self._connection: Connection
-            self._connection, self._may_resend = node.take()
-            if self._may_resend and not resendable:  # So find a stale connection beforehand.
-                self._connection.send_command("PING")
-                self._connection.read_response()
-                self._may_resend = False
-            self._connection.send_packed_command([b"".join(packed)], check_health=False)
-        except (redis.RedisError, OncewardError) as error:
-            self._failure = error
-
-    def replies(self) -> list[Any]:
-        """A reply or an exception for each call."""
-        replies: list[Any] = []
-        while self._failure is None and len(replies) < self._count:
-            try:
-                replies.append(self._connection.read_response())
-            except redis.ResponseError as refusal:
-                replies.append(refusal)
-            except redis.RedisError as error:
-                self._connection.disconnect()
-                self._failure = error
-        if self._failure is None:
-            self.node.idle.append(self._connection)
-            return replies
-        self.node.close()  # What broke this connection has probably broken the others.
-        self.was_stale = self._may_resend and isinstance(self._failure, redis.ConnectionError)
-        return replies + [self._failure] * (self._count - len(replies))
 
 
 def _shard(prefix: str, tag: str) -> Shard:
