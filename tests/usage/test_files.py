@@ -69,7 +69,7 @@ def check_mixed(result, once):
     assert (result.exit_code, result.stdout) == (3, "2 accepted, 1 duplicate, 2,003 refused.\n")
     _, old, empty, escape, *rest = result.stderr.splitlines()
     assert old.startswith(f"line 2: The timestamp {stamp(days=-40)} is more than 34 days before")
-    assert empty == "line 4: Object missing required field `transaction_id`."
+    assert empty.startswith("line 4: The row has no field transaction_id")
     assert escape.startswith(r"line 6: The timestamp '\x1b'")
     assert len(rest) == 2000
     assert ids(once.events.feed()) == ["a", "b"]
@@ -120,6 +120,33 @@ def test_an_export_imports_again_with_exact_values(url, once, tmp_path, events_c
     assert list(tmp_path.glob("*.partial")) == []
 
 
+def test_a_parquet_export_imports_again_with_exact_values(url, once, tmp_path, events_cli):
+    values = {"n": Decimal("0.10"), "big": 2**80, "deep": {"a": [None, True]}}
+    once.events.ingest([event(text, text, text, **values) for text in HOSTILE] + [event("bare")])
+    path = tmp_path / "out.parquet"
+
+    events_cli("export", "--store", url, "-o", path)
+    result = events_cli("import", path, "--store", url, "--org", "copy")
+
+    assert (path.read_bytes()[:4], result.exit_code) == (b"PAR1", 0)
+    assert as_sent(once.org("copy")) == as_sent(once)
+
+
+@pytest.mark.parametrize("name", ["out.xlsx", "OUT.XLS", "out.csv.zst", "out.tsv.gz"])
+def test_a_name_that_promises_another_format_is_refused(sqlite_url, tmp_path, events_cli, name):
+    with pytest.raises(InvalidInput, match="cannot be written as"):
+        events_cli("export", "--store", sqlite_url, "-o", tmp_path / name)
+    assert not (tmp_path / name).exists()
+
+
+def test_a_dry_run_shows_the_events_and_stores_none(tmp_path, events_cli):
+    path, store = tmp_path / "usage.csv", tmp_path / "store.db"
+    path.write_text(f"id,customer_id,timestamp,gb\n7,acme,{stamp()},1 000\n")
+    options = "--map", "transaction_id=id", "--map", "event_type='api_call'", "--dry-run"
+    result = events_cli("import", path, "--store", f"sqlite:///{store}", *options)
+    assert (json.loads(result.stdout), store.exists()) == (event(7, gb="1000"), False)
+
+
 @pytest.mark.parametrize("expected_delimiter", ",;\t")
 def test_no_csv_cell_can_run_as_a_formula(
     sqlite_url, local, tmp_path, events_cli, expected_delimiter
@@ -154,10 +181,11 @@ def test_an_export_is_the_events_as_sent_with_their_customers(sqlite_url, local,
         exported("-o", "no/such/folder/out.jsonl")
 
 
-def test_an_export_pipes_into_an_import(sqlite_url, local):
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_an_export_pipes_into_an_import(sqlite_url, local, format):
     local.events.ingest([event(n) for n in range(10_000)])
     command = [sys.executable, "-m", "onceward", "events"]
-    export = [*command, "export", "--format", "csv", "--store", sqlite_url]
+    export = [*command, "export", "--format", format, "--store", sqlite_url]
     with subprocess.Popen(export, stdout=subprocess.PIPE) as source:
         into_copy = [*command, "import", "-", "--store", sqlite_url, "--org", "copy"]
         subprocess.run(into_copy, stdin=source.stdout, check=True)

@@ -1,20 +1,17 @@
 """Files as people save them give the same events, or a message that names the cause."""
 
 import gzip
-import io
 import json
 
-import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onceward import InvalidInput
 from onceward.transfer import cells, source
-from onceward.transfer.importing import read_file
 from tests.usage.events import event
+from tests.usage.reading import AT, read
 
-AT = "2027-01-02T09:30:00Z"
 HEADER = "transaction_id,customer_id,event_type,timestamp,gb,note\n"
 CSV = f"{HEADER}007,0042,api_call,{AT},1.50,café\n008,acme,login,{AT},2,\n"
 EVENTS = [
@@ -22,17 +19,6 @@ EVENTS = [
     event("008", "acme", "login", AT, gb="2"),
 ]
 LINES = "".join(f"{json.dumps(one)}\n" for one in EVENTS)
-
-
-def read(content, encoding="utf-8", **options):
-    """The events, the line of each, and the cause for each refused line."""
-    file = io.BytesIO(content.encode() if isinstance(content, str) else content)
-    events, lines, refusals = [], [], {}
-    for rows in read_file(source.Source(file, encoding), **options):
-        events += msgspec.to_builtins(rows.batch.events)
-        lines += rows.lines
-        refusals |= dict(rows.refusals)
-    return events, lines, refusals
 
 
 def one_cell(timestamp=AT, gb="1", **options):
@@ -64,6 +50,13 @@ SAME = {
     "array": json.dumps(EVENTS),
     "indented array": json.dumps(EVENTS, indent=2),
     "indented objects": "\n".join(json.dumps(one, indent=2) for one in EVENTS),
+    "wrapped": json.dumps({"events": EVENTS}),
+    "wrapped among fields": json.dumps({"n": [2], "data": EVENTS, "next": {"a": "]}"}}, indent=1),
+    "wrapped pages": "\n".join(json.dumps({"events": page}) for page in ([], *zip(EVENTS))),
+    "properties as text": json.dumps(
+        [one | {"properties": json.dumps(one["properties"])} for one in EVENTS]
+    ),
+    "dotted columns": CSV.replace("gb,note", "properties.gb,properties.note"),
 }
 
 
@@ -85,7 +78,7 @@ def test_capitals_that_are_not_the_headers_style_stay():
 def test_another_encoding_must_be_named(encoding):
     with pytest.raises(InvalidInput, match="--encoding"):
         read(CSV.encode(encoding))
-    assert read(CSV.encode(encoding), encoding)[0] == EVENTS
+    assert read(CSV.encode(encoding), encoding=encoding)[0] == EVENTS
 
 
 @pytest.mark.parametrize(
@@ -101,6 +94,8 @@ def test_another_encoding_must_be_named(encoding):
         ("2027-01-02", {"timezone": "UTC"}, "2027-01-02T00:00:00Z"),
         ("1798882200", {}, AT),
         ("1798882200000", {}, AT),
+        ("1798882200.123", {}, "2027-01-02T09:30:00.123000Z"),
+        ("1798882200123456789", {}, "2027-01-02T09:30:00.123456Z"),
     ],
 )
 def test_times_are_rewritten_as_rfc_3339(written, options, meant):
@@ -129,9 +124,32 @@ def test_a_comma_in_a_number_needs_the_decimal_mark():
         ("1,234", "comma", "1.234"),
         ("-1.234,5", "comma", "-1234.5"),
         ("1,2", "point", "1,2"),
+        ("1,234.5", None, "1234.5"),
+        ("1 234.25", None, "1234.25"),
+        ("\u22121'234", None, "-1234"),
+        ("1\u202f234,25", "comma", "1234.25"),
+        ("1.234", None, "1.234"),
+        ("\uff11\uff0e\uff15", None, "1.5"),
+        ("+49 170 123 456", "comma", "+49 170 123 456"),
+        ("192.168.100.200", "comma", "192.168.100.200"),
         ("v1.2, v1.3", "comma", "v1.2, v1.3"),
     ]:
         assert one_cell(gb=written, decimal_mark=mark)["properties"] == {"gb": meant}
+
+
+@pytest.mark.parametrize("delimiter", ";\t")
+def test_a_point_that_may_group_thousands_needs_the_decimal_mark(delimiter):
+    def quantities(*written, **options):
+        rows = "".join(f"{n},acme,call,{AT},{gb},1.5\n" for n, gb in enumerate(written))
+        events = read((HEADER + rows).replace(",", delimiter), **options)[0]
+        return [one["properties"]["gb"] for one in events]
+
+    for doubtful in ("1.234", "1.234.567"):
+        with pytest.raises(InvalidInput, match=f"Line 3 has the number '{doubtful}'"):
+            quantities("7", doubtful)
+    assert quantities("1.234", decimal_mark="comma") == ["1234"]
+    assert quantities("1.234", decimal_mark="point") == ["1.234"]
+    assert quantities("1.234", "0.125") == ["1.234", "0.125"]  # The column shows its mark.
 
 
 def test_a_bad_csv_row_is_named_by_its_line_and_the_others_are_read():
@@ -167,18 +185,22 @@ def test_a_bad_json_row_is_named_by_its_line_and_the_others_are_read(start, betw
     _, lines, refusals = read(start + between.join(rows) + end)
 
     assert (lines, list(refusals)) == ([1, 6], [2, 3, 4, 5])
-    assert "$.transaction_id" in refusals[2]
+    assert "no field customer_id" in refusals[2]
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        (CSV.replace("event_type", "kind"), "the column event_type"),
+        (CSV.replace("event_type", "kind"), "no column event_type.*--map event_type=kind"),
         (CSV.replace("note", "gb"), "two columns called 'gb'"),
         (gzip.compress(CSV.encode())[:-12], "to its end"),
         (json.dumps(EVENTS)[:-1], "cut short"),
         (json.dumps(EVENTS, indent=1)[:-20], "on line 12 does not end"),
-        (b"PK\x03\x04", "Save it as CSV"),
+        (b"PK\x03\x04", "unpack it or save it as CSV"),
+        (b"PAR1", "cannot be read as Parquet"),
+        (b"\xd0\xcf\x11\xe0", r"an \.xls workbook"),
+        (json.dumps({"events": EVENTS})[:-1], "cut short"),
+        (json.dumps({"events": EVENTS})[:-2], "cut short"),
         ("{" * (source.MAX_ROW_CHARS + source.BLOCK_CHARS + 1), "a line of over"),
     ],
     ids=lambda value: value if len(value) < 30 and isinstance(value, str) else "",
@@ -210,3 +232,15 @@ def test_an_array_is_read_the_same_wherever_its_blocks_end(notes, block_chars, i
         patch.setattr(source, "BLOCK_CHARS", block_chars)
         assert read(text) == whole
     assert whole[0] == events
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.lists(tricky, min_size=1, max_size=4), st.integers(30, 300), st.sampled_from([None, 1]))
+def test_wrapped_pages_are_read_the_same_wherever_their_blocks_end(notes, block_chars, indent):
+    events = [event(n, at=AT, events=[{"note": note}]) for n, note in enumerate(notes)]
+    pages = [{"events": [one, one], "next": notes} for one in events]
+    text = "\n".join(json.dumps(page, indent=indent) for page in pages)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(source, "BLOCK_CHARS", block_chars)
+        found, _, refusals = read(text)
+    assert (found[::2], found[1::2], refusals) == (events, events, {})

@@ -1,22 +1,26 @@
 """`onceward events import`, `export` and `forward`."""
 
 import gzip
+import io
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import IO, Annotated, Any, Literal
 
 import typer
 
+from onceward import jsontext
 from onceward.cli.event_options import Customer, EventType, Since, Until
 from onceward.cli.options import AsJson, Org, StoreUrl, open_existing_store, open_store, option
 from onceward.cli.output import print_json, print_line
 from onceward.errors import InvalidInput
+from onceward.events.batch import Batch
 from onceward.events.scan import Selection
+from onceward.events.sifting import Sifted
 from onceward.instance import DEFAULT_URL
 from onceward.mechanism import DEFAULT_ORG
 from onceward.operations.visible import visible, visible_lines
@@ -35,7 +39,7 @@ _tell = partial(print_line, err=True)
 def import_file(
     file: Annotated[
         typer.FileBinaryRead,
-        typer.Argument(help="JSON Lines, JSON or CSV, gzipped or not. - is standard input."),
+        typer.Argument(help="JSON Lines, JSON, CSV, Parquet or .xlsx. - is standard input."),
     ],
     store: Annotated[
         str,
@@ -50,9 +54,18 @@ def import_file(
     token: Annotated[str | None, option("TOKEN", "The server's bearer token.")] = None,
     org: Org = DEFAULT_ORG,
     format: Annotated[
-        Literal["jsonl", "json", "csv"] | None,
+        Literal["jsonl", "json", "csv", "parquet", "xlsx"] | None,
         option("IMPORT_FORMAT", "By default, what the file looks like."),
     ] = None,
+    map: Annotated[
+        list[str] | None,
+        option(
+            "MAP",
+            "Take a field from a column, a dotted path or a 'constant'. May be repeated.",
+            metavar="FIELD=SOURCE",
+        ),
+    ] = None,
+    sheet: Annotated[str | None, option("SHEET", "The sheet of a workbook to read.")] = None,
     encoding: Annotated[str, option("ENCODING", "Such as cp1252 or utf-16.")] = "utf-8",
     timezone: Annotated[
         str | None, option("TIMEZONE", "The zone of times that state none.")
@@ -63,37 +76,42 @@ def import_file(
     decimal_mark: Annotated[
         Literal["point", "comma"] | None, option("DECIMAL_MARK", "How to read 1,234 in a CSV cell.")
     ] = None,
+    dry_run: Annotated[
+        bool, option("DRY_RUN", "Print the events as they are read, and store none.", "--dry-run")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Import events from a file. It is safe to run again. Exits 3 if a row was refused."""
-    from onceward.transfer.importing import Import, read_file
+    from onceward.transfer.importing import Import
+    from onceward.transfer.reading import Reading
     from onceward.transfer.rows import Refusal
-    from onceward.transfer.source import Source
 
     def report(refusals: list[Refusal]) -> None:
         if sys.stderr.isatty():
             earlier = job.counts.refused - len(refusals)
             refusals = refusals[: max(0, _REFUSALS_ON_A_TERMINAL - earlier)]
         if refusals:
-            sys.stderr.write("".join(f"line {line}: {visible(why)}\n" for line, why in refusals))
+            lines = (f"{reading.unit} {line}: {visible(why)}\n" for line, why in refusals)
+            sys.stderr.write("".join(lines))
         advance(file.tell() if size else 0, job.counts.rows)
 
-    source = Source(file, encoding)
-    batches = read_file(
-        source,
-        getattr(file, "name", ""),
+    reading = Reading(
+        file,
         format=format,
+        map=map or (),
+        sheet=sheet,
+        encoding=encoding,
         timezone=timezone,
         date_order=date_order,
         decimal_mark=decimal_mark,
     )
     size = os.fstat(file.fileno()).st_size if file.seekable() else None
-    with _destination(store, token, org) as sift:
+    with nullcontext(_print_events) if dry_run else _destination(store, token, org) as sift:
         job = Import(sift, report)
         counts = job.counts
         try:
-            with _progress(size) as advance:
-                job.run(batches)
+            with _progress(size, shown=not dry_run) as advance:
+                job.run(iter(reading))
         except BaseException:
             _tell(f"Stopped early, after {counts}. It is safe to run this again.")
             raise
@@ -101,11 +119,18 @@ def import_file(
         _tell("More rows were refused. To list them all, run this again with 2> refused.txt.")
     if not counts.rows:
         _tell("The file holds no rows.")
-    if as_json:
+    if dry_run:
+        _tell(f"{counts.accepted:,} read, {counts.refused:,} refused. Nothing was stored.")
+    elif as_json:
         print_json(counts)
     else:
         print_line(f"{counts}.")
     raise typer.Exit(SOME_REFUSED if counts.refused else 0)
+
+
+def _print_events(batch: Batch) -> Sifted:
+    _standard_output().write(b"".join(jsontext.encode(event) + b"\n" for event in batch.events))
+    return Sifted(len(batch.events), 0, {})
 
 
 @contextmanager
@@ -127,8 +152,8 @@ def _destination(url: str, token: str | None, org: str) -> Iterator[Callable[[An
 @app.command()
 def export(
     format: Annotated[
-        Literal["jsonl", "csv"] | None,
-        option("EXPORT_FORMAT", "By default jsonl, or csv for a .csv file."),
+        Literal["jsonl", "csv", "parquet"] | None,
+        option("EXPORT_FORMAT", "By default what the file's name says, or else jsonl."),
     ] = None,
     output: Annotated[
         Path | None,
@@ -148,31 +173,37 @@ def export(
     org: Org = DEFAULT_ORG,
 ) -> None:
     """Write events out in the order of the feed. An export can be imported again."""
-    from onceward.transfer.exporting import Export
+    from onceward.transfer.exporting import Export, format_for
 
     selection = Selection(since, until, customer, event_type)
     output = None if str(output) == "-" else output
-    format = format or ("csv" if output and ".csv" in output.suffixes else "jsonl")
+    format = format or format_for(output)
+    if format == "parquet" and output is None and sys.stdout.isatty():
+        raise InvalidInput("Parquet cannot be shown on a terminal. Name a file with -o.")
     with open_existing_store(store) as once:
-        job = Export(once.org(org), selection, format)
+        job = Export(once.org(org), selection)
         with _written(output) as file, _progress(job.scan.end, shown=bool(output)) as advance:
-            on_terminal = file.isatty()
-            for page in job:
-                file.write(_for_a_terminal(page) if on_terminal else page)
-                advance(job.position, job.count)
+            job.write(file, format, lambda: advance(job.position, job.count))
     _tell(f"{job.count:,} exported.")
 
 
-def _for_a_terminal(page: bytes) -> bytes:
-    lines = page.decode("utf-8-sig").replace("\r\n", "\n")
-    return visible_lines(lines).encode()
+class _Terminal(io.BytesIO):
+    """Shows control characters, which a terminal would obey."""
+
+    def write(self, page: Any) -> int:
+        lines = page.decode("utf-8-sig").replace("\r\n", "\n")
+        return sys.stdout.buffer.write(visible_lines(lines).encode())
+
+
+def _standard_output() -> IO[bytes]:
+    return _Terminal() if sys.stdout.isatty() else sys.stdout.buffer
 
 
 @contextmanager
-def _written(path: Path | None) -> Iterator[IO[bytes] | gzip.GzipFile]:
+def _written(path: Path | None) -> Iterator[Any]:
     """A file gets its name only once it is whole, so that a part is never taken for an export."""
     if path is None:
-        yield sys.stdout.buffer
+        yield _standard_output()
         sys.stdout.buffer.flush()
         return
     is_device = path.exists() and not path.is_file()

@@ -1,17 +1,26 @@
 """Writes events out in feed order. Properties pass through as the bytes that were stored."""
 
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Callable, Iterator
+from pathlib import PurePath
+from typing import IO, Literal
 
 import msgspec
 
+from onceward.errors import InvalidInput
 from onceward.events.scan import Scan, Selection
 from onceward.instance import Onceward
 from onceward.transfer.cells import escaped
-from onceward.transfer.csv_header import MATCHED, PROPERTIES, REQUIRED
+from onceward.transfer.layout import MATCHED, PROPERTIES, REQUIRED
+from onceward.transfer.reading import needing
 from onceward.waiting import run_blocking
 
-ExportFormat = Literal["jsonl", "csv"]
+ExportFormat = Literal["jsonl", "csv", "parquet"]
+
+_BY_SUFFIX: dict[str, ExportFormat] = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet"}
+_NOT_WRITTEN = {
+    *(".xlsx", ".xlsm", ".xls", ".ods", ".tsv", ".xml", ".avro", ".orc", ".arrow", ".feather"),
+    *(".zip", ".zst", ".bz2", ".xz"),
+}
 
 
 class _Row(msgspec.Struct, omit_defaults=True, gc=False):
@@ -28,20 +37,40 @@ _decode = msgspec.json.Decoder(list[_Row]).decode
 _as_lines = msgspec.json.Encoder().encode_lines
 
 
-class Export:
-    """The file's bytes, a page at a time. Events accepted after it was made are left out."""
+def format_for(path: PurePath | None) -> ExportFormat:
+    """The format that a file's name promises."""
+    suffix = PurePath(path.name.lower().removesuffix(".gz")).suffix if path else ""
+    if suffix in _NOT_WRITTEN:
+        raise InvalidInput(
+            f"An export cannot be written as {suffix}. Name a .csv file, which spreadsheets open, "
+            "or a .parquet or .jsonl file. Add .gz to have it gzipped."
+        )
+    return _BY_SUFFIX.get(suffix, "jsonl")
 
-    def __init__(self, once: Onceward, selection: Selection, format: ExportFormat) -> None:
+
+class Export:
+    """Events accepted after it was made are left out."""
+
+    def __init__(self, once: Onceward, selection: Selection) -> None:
         self.count = 0
         self.position = 0
         self.scan: Scan[_Row] = once.events.scan(selection, _decode)
         self._once = once
-        self._format = format
 
-    def __iter__(self) -> Iterator[bytes]:
-        if self._format == "csv":
+    def write(self, file: IO[bytes], format: ExportFormat, on_page: Callable[[], None]) -> None:
+        pages = self._pages(on_page)
+        if format == "parquet":
+            with needing("parquet"):
+                from onceward.transfer.parquet_files import write_parquet
+            write_parquet(pages, file)
+            return
+        if format == "csv":
             # Without the mark, Excel reads the file in the local code page.
-            yield f"\ufeff{','.join([*REQUIRED, MATCHED, PROPERTIES])}\r\n".encode()
+            file.write(f"\ufeff{','.join([*REQUIRED, MATCHED, PROPERTIES])}\r\n".encode())
+        for rows in pages:
+            file.write(_as_csv(rows) if format == "csv" else _as_lines(rows))
+
+    def _pages(self, on_page: Callable[[], None]) -> Iterator[list[_Row]]:
         while self.position < self.scan.end:
             rows, self.position = run_blocking(
                 self._once.store.read(lambda tx: self.scan.page(tx, self.position))
@@ -50,7 +79,8 @@ class Export:
             for row in rows:
                 row.matched_customer_id = owner_of(row.customer_id)
             self.count += len(rows)
-            yield _as_csv(rows) if self._format == "csv" else _as_lines(rows)
+            yield rows
+            on_page()
 
 
 def _as_csv(rows: list[_Row]) -> bytes:

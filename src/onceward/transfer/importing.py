@@ -3,51 +3,10 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import PurePath
-from typing import Literal
 
 from onceward.events.batch import Batch
 from onceward.events.sifting import Sifted
-from onceward.transfer.cells import DecimalMark
-from onceward.transfer.csv_files import read_csv
-from onceward.transfer.json_files import read_document, read_lines
 from onceward.transfer.rows import Refusal, Rows
-from onceward.transfer.source import Source
-from onceward.transfer.timestamps import DateOrder, Timestamps
-
-Format = Literal["jsonl", "json", "csv"]
-
-
-def read_file(
-    source: Source,
-    name: str = "",
-    *,
-    format: Format | None = None,
-    timezone: str | None = None,
-    date_order: DateOrder | None = None,
-    decimal_mark: DecimalMark | None = None,
-) -> Iterator[Rows]:
-    timestamps = Timestamps(timezone, date_order)
-    if not source.head.strip():
-        return read_lines(source, timestamps)
-    match format or _format_of(name, source.head.lstrip()):
-        case "csv":
-            return read_csv(source, timestamps, decimal_mark)
-        case "json":
-            return read_document(source, timestamps)
-    return read_lines(source, timestamps)
-
-
-def _format_of(name: str, head: str) -> Format:
-    suffix = PurePath(name.lower().removesuffix(".gz")).suffix
-    if suffix in (".csv", ".tsv"):
-        return "csv"
-    first_line = head.partition("\n")[0].rstrip()
-    if head.startswith("[") or first_line == "{":
-        return "json"
-    if head.startswith("{") or suffix in (".jsonl", ".ndjson"):
-        return "jsonl"
-    return "json" if suffix == ".json" else "csv"
 
 
 @dataclass

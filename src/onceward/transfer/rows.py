@@ -14,6 +14,14 @@ class Refusal(NamedTuple):
     cause: str
 
 
+class Parsed(NamedTuple):
+    """Events whose fields are checked, but for the meaning of their timestamps."""
+
+    events: list[Event]
+    lines: Sequence[int]
+    refusals: list[Refusal]
+
+
 class Rows(NamedTuple):
     batch: Batch
     #: The line on which each event of the batch begins.
@@ -21,10 +29,8 @@ class Rows(NamedTuple):
     refusals: list[Refusal]
 
 
-def rows_of(
-    events: list[Event], lines: Sequence[int], refusals: list[Refusal], timestamps: Timestamps
-) -> Rows:
-    """Finish events whose fields are checked, but for the meaning of their timestamps."""
+def rows_of(parsed: Parsed, timestamps: Timestamps) -> Rows:
+    events, lines, refusals = parsed
     try:
         return Rows(Batch(events), lines, refusals)
     except InvalidInput:

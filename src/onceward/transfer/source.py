@@ -1,12 +1,17 @@
-"""A file's text, a block at a time."""
+"""A file's content: unzipped, and if it is text, a block at a time."""
 
 import gzip
 import io
+import shutil
+import tempfile
 import zlib
 from collections.abc import Iterator
-from typing import BinaryIO
+from contextlib import contextmanager
+from typing import IO, Any, Literal
 
 from onceward.errors import InvalidInput
+
+BinaryFormat = Literal["parquet", "xlsx"]
 
 #: About 5,000 ordinary events.
 BLOCK_CHARS = 1024 * 1024
@@ -14,21 +19,55 @@ BLOCK_CHARS = 1024 * 1024
 MAX_ROW_CHARS = 20 * 1024 * 1024
 
 _GZIP = b"\x1f\x8b"
-_ZIP = b"PK\x03\x04"
+_SIGNATURES: dict[bytes, BinaryFormat] = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
+_UNREADABLE = {
+    b"\xd0\xcf\x11\xe0": "an .xls workbook, or has a password. Save it as plain .xlsx or CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd. Unpack it, or pipe it in",
+    b"\xfd7zX": "compressed with xz. Unpack it, or pipe it in",
+    b"BZh9": "compressed with bzip2. Unpack it, or pipe it in",
+    b"Obj\x01": "in Avro. Convert it to Parquet or JSON Lines",
+    b"ARRO": "in Arrow's own format. Convert it to Parquet",
+}
+
+
+def unzipped(file: IO[bytes]) -> tuple[IO[bytes], BinaryFormat | None]:
+    """The file's content, and its format unless that is text."""
+    content: Any = io.BufferedReader(file)
+    if content.peek(2).startswith(_GZIP):
+        content = gzip.GzipFile(fileobj=content)
+    with _to_its_end():
+        start = content.peek(4)[:4]
+    if start in _UNREADABLE:
+        raise InvalidInput(f"The file is {_UNREADABLE[start]}.")
+    return content, _SIGNATURES.get(start)
+
+
+@contextmanager
+def seekable(content: IO[bytes]) -> Iterator[IO[bytes]]:
+    """Parquet files and workbooks keep their table of contents at the end."""
+    if content.seekable() and not isinstance(content, gzip.GzipFile):
+        yield content
+        return
+    with tempfile.TemporaryFile() as copy:
+        with _to_its_end():
+            shutil.copyfileobj(content, copy)
+        yield copy
+
+
+@contextmanager
+def _to_its_end() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, zlib.error) as error:
+        raise InvalidInput(f"The file cannot be read to its end: {error}.") from None
 
 
 class Source:
-    def __init__(self, file: BinaryIO, encoding: str = "utf-8") -> None:
+    def __init__(self, content: IO[bytes], encoding: str) -> None:
         """The file is closed when this is let go of."""
-        content: io.BufferedIOBase = io.BufferedReader(file)  # type: ignore[type-var]
-        start = content.peek(len(_ZIP))  # type: ignore[attr-defined]
-        if start.startswith(_ZIP):
-            raise InvalidInput("The file is a workbook or a zip archive. Save it as CSV first.")
-        if start.startswith(_GZIP):
-            content = gzip.GzipFile(fileobj=content)
         self._encoding = encoding
         try:
-            self._text = io.TextIOWrapper(content, encoding, newline="")  # type: ignore[type-var]
+            self._text = io.TextIOWrapper(content, encoding, newline="")
         except LookupError:
             raise InvalidInput(f"--encoding {encoding} is not a known text encoding.") from None
         #: How many blocks have been handed out.
@@ -55,11 +94,10 @@ class Source:
 
     def _read(self, size: int, *, one_line: bool = False) -> str:
         try:
-            return self._text.readline(size) if one_line else self._text.read(size)
+            with _to_its_end():
+                return self._text.readline(size) if one_line else self._text.read(size)
         except UnicodeError:
             raise self._wrong_encoding() from None
-        except (OSError, EOFError, zlib.error) as error:
-            raise InvalidInput(f"The file cannot be read to its end: {error}.") from None
 
     def _wrong_encoding(self) -> InvalidInput:
         return InvalidInput(

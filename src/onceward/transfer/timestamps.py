@@ -22,8 +22,8 @@ _WRITTEN = re.compile(
     """.replace(r"\d", "[0-9]"),
     re.VERBOSE | re.IGNORECASE,
 )
-#: Seconds or milliseconds since 1970. Only one of the two can be near today.
-_UNIX = re.compile(r"[0-9]{10}([0-9]{3})?")
+#: Seconds since 1970, or thousandths, millionths or billionths. Only one can be near today.
+_UNIX = re.compile(r"([0-9]{10})((?:[0-9]{3}){0,3})(?:[.,]([0-9]+))?")
 _to_text = msgspec.to_builtins
 
 
@@ -47,8 +47,10 @@ class Timestamps:
         return str(_to_text(self._in_zone(moment)))
 
     def _rewritten(self, written: str) -> str:
-        if _UNIX.fullmatch(written):
-            return str(_to_text(from_ms(int(written.ljust(13, "0")))))
+        if unix := _UNIX.fullmatch(written):
+            seconds, *fraction = unix.groups("")
+            microseconds = int("".join(fraction).ljust(6, "0")[:6])
+            return str(_to_text(from_ms(int(seconds) * 1000).replace(microsecond=microseconds)))
         if not (match := _WRITTEN.fullmatch(written)):
             raise InvalidInput("is not a time that we can read. Write it as 2027-01-31T09:30:00Z.")
         parts = match.groupdict("")
