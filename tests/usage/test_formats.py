@@ -152,6 +152,14 @@ def test_a_point_that_may_group_thousands_needs_the_decimal_mark(delimiter):
     assert quantities("1.234", "0.125") == ["1.234", "0.125"]  # The column shows its mark.
 
 
+def test_a_file_that_shows_its_decimal_mark_is_not_asked_for_it():
+    events, _, _ = read(f'{HEADER}1,acme,call,{AT},"1,100",\n2,acme,call,{AT},"1,234.5","2,200"')
+    assert [one["properties"] for one in events] == [
+        {"gb": "1100"},
+        {"gb": "1234.5", "note": "2200"},
+    ]
+
+
 def test_a_bad_csv_row_is_named_by_its_line_and_the_others_are_read():
     rows = [
         f'a,acme,call,{AT},1,"two\nlines"',

@@ -43,6 +43,8 @@ class Numbers:
         self._mark = mark
         self._may_group_with_points = may_group_with_points
         self._columns_with_fractions: set[str] = set()
+        #: Whether the file has had a number such as 1,234.5, which can be read in only one way.
+        self._groups_with_commas = False
 
     def plain(self, name: str, column: Column, lines: Sequence[int]) -> Column:
         """The column with text such as `1.234,5` or `1 234.5` as `1234.5`."""
@@ -55,21 +57,24 @@ class Numbers:
             self._columns_with_fractions.add(name)
         if not (unusual := set(_UNUSUAL.findall(text))):
             return column
+        if any("." in cell and _WITH_POINT.fullmatch(cell) for cell in unusual):
+            self._groups_with_commas = True
         return [
             self._plain(name, cell, line) if type(cell) is str and cell in unusual else cell
             for cell, line in zip(column, lines, strict=True)
         ]
 
     def _plain(self, name: str, cell: str, line: int) -> str:
-        if _WITH_COMMA.fullmatch(cell):
-            if self._mark == "comma":
-                return cell.translate(_FROM_COMMA)
-            if self._mark is None and ("," in cell or ("." in cell and self._is_in_doubt(name))):
-                raise _question(cell, line)
-        if _WITH_POINT.fullmatch(cell) and self._mark != "comma":
-            if self._mark is None and "." not in cell:
+        mark = self._mark
+        if _WITH_POINT.fullmatch(cell) and mark != "comma":
+            if mark is None and not self._groups_with_commas:
                 raise _question(cell, line)
             return cell.translate(_FROM_POINT)
+        if _WITH_COMMA.fullmatch(cell):
+            if mark == "comma":
+                return cell.translate(_FROM_COMMA)
+            if mark is None and ("," in cell or ("." in cell and self._is_in_doubt(name))):
+                raise _question(cell, line)
         return cell.translate(_FROM_POINT) if _SPACED.fullmatch(cell) else cell
 
     def _is_in_doubt(self, name: str) -> bool:
