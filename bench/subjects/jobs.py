@@ -58,6 +58,8 @@ def _repository(url: str) -> Any:
 
 
 async def onceward(url: str, timer: "Timer", batch: int = 1) -> None:
+    from onceward.jobs.repository import stored_of
+
     repository = _repository(url)
 
     def submit(ids: list[str]) -> Awaitable[object]:
@@ -66,7 +68,7 @@ async def onceward(url: str, timer: "Timer", batch: int = 1) -> None:
         return repository.submit_many.aio([("no_op", id, ORDER) for id in ids])
 
     async def final_responses() -> int:
-        return (await repository.record.aio()).head
+        return (await stored_of(repository).record()).head
 
     async with repository.worker(concurrency=100):
         await _time(timer, submit, final_responses, batch)

@@ -71,7 +71,7 @@ class Onceward:
         self._housekeeper.chores += [
             Chore(self._store_counts, every_seconds=0, runs_last=True),
             Chore(self._sweeper.pass_over_expired, _SWEEP_EVERY_SECONDS),
-            Chore(self._sweeper.pass_over_jobs, _SWEEP_EVERY_SECONDS),
+            Chore(self._sweeper.pass_over_jobs, every_seconds=0),
             *([Chore(self._report_gauges, _GAUGES_EVERY_SECONDS)] if on_metric else []),
         ]
         self._keeper = LeaseKeeper(self.store)

@@ -211,7 +211,7 @@ def test_a_job_expires_if_it_has_not_started(once, repository, clock):
         assert deliver(repository, f"bad{number}", modigieJobExpireAfter=bad).status == "rejected"
 
     clock.advance(timedelta(days=1))
-    once.org("any").jobs.sweep()
+    once.org("any").sweep()
     assert repository.get("day").reason.reason_type == "JobExpireReason"
     clock.advance(timedelta(days=1))
     assert [job.status for job in run(repository, "taken", "longer")] == ["canceled", "completed"]
@@ -240,16 +240,6 @@ def test_cancel_and_resend_are_recorded(once, repository):
         ("job.resend", "ada", "lost"),
         ("job.cancel", "ada", "sent by mistake"),
     ]
-
-
-def test_lists_are_newest_first(once, repository):
-    repository.submit_many([("echo", f"r{n}", {}) for n in range(5)])
-    repository.cancel("r3", why="test")
-    assert [job.id for job in once.jobs.list(limit=3)] == ["r4", "r3", "r2"]
-    assert [job.id for job in once.jobs.list("my-synth-1", "enqueued", 2)] == ["r4", "r2"]
-    assert once.jobs.depth() == Depth(queued=4, running=0, outbox=0)
-    with pytest.raises(InvalidInput, match="one of enqueued"):
-        once.jobs.list(status="done")
 
 
 def test_pages_are_bounded_in_bytes(repository):

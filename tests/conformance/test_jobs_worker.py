@@ -12,7 +12,8 @@ import pytest
 
 from onceward import ConfigurationError, Onceward, StoreUnavailable
 from onceward.jobs import Depth, Reject, current_job
-from onceward.jobs.lifecycle import Ending, Exchange
+from onceward.jobs.lifecycle import CheckIn, Ending
+from onceward.jobs.repository import stored_of
 from onceward.waiting import run_blocking
 from tests.support.processes import eventually
 
@@ -35,10 +36,10 @@ def outcome(repository, job_type, payload, id="r1"):
         return repository.wait(id)
 
 
-def exchange(repository, owner, wanted=None, endings=()):
+def check_in(repository, owner, wanted=None, endings=()):
     """Act as a worker that then says nothing more."""
-    asked = Exchange(owner, 30_000, wanted or {}, list(endings), [], frozenset())
-    return run_blocking(repository.change(asked.apply, asked.ids()))
+    asked = CheckIn(owner, 1000, wanted or {}, list(endings), [], frozenset())
+    return run_blocking(stored_of(repository).change(asked.apply, asked.ids()))
 
 
 def test_higher_priority_goes_first_and_then_the_oldest(repository):
@@ -153,15 +154,16 @@ def test_a_dead_workers_job_fails_unless_it_is_safe_to_retry(once, repository, c
     for name, retries in [("unsafe", 0), ("safe", 1)]:
         repository.job(name, retries=retries)(lambda payload: runs.append(current_job()))
         repository.submit(name, name, {})
-    exchange(repository, 1, {"unsafe": 1, "safe": 1})
+    check_in(repository, 1, {"unsafe": 1, "safe": 1})
     assert once.jobs.depth() == Depth(0, 2, 0)
     clock.advance(30)
     with repository.worker():
         assert repository.wait("safe").status == "completed"
-        assert "may or may not" in repository.wait("unsafe").reason.body
+        reason = repository.wait("unsafe").reason
+    assert (reason.title, "may or may not" in reason.body) == ("The job's worker was lost", True)
     assert runs == [("safe", "safe", 2)]
 
-    exchange(repository, 2, endings=[Ending("unsafe", 1, "completed")])
+    check_in(repository, 2, endings=[Ending("unsafe", 1, "completed")])
     assert repository.get("unsafe").status == "failed"
     assert len(repository.responses().items) == 2
     assert once.jobs.depth() == Depth(0, 0, 0)
@@ -192,7 +194,7 @@ def test_a_blocked_loop_keeps_its_lease(repository, clock, gate):
         gate.wait()
 
     def lease():
-        return run_blocking(repository.look_up("r1"))[1].held_until
+        return run_blocking(stored_of(repository).look_up("r1"))[1].held_until
 
     clock.freeze()
     repository.submit("t", "r1", {})
@@ -295,19 +297,7 @@ def test_mistakes_in_declaring_are_named(repository):
         repository.worker()
 
 
-def test_after_an_outage_a_live_worker_is_heard_before_the_sweep_judges_it(once, repository, clock):
-    chores, once._housekeeper.chores = once._housekeeper.chores, []  # Only we run them.
-    clock.freeze()
-    repository.submit_many([("t", "alive", {}), ("t", "dead", {})])
-    exchange(repository, 1, {"t": 2})
-
-    def do_chores():
-        for chore in chores:
-            chore.run()
-
-    do_chores()
-    clock.advance(60)  # No lease can be renewed while the store is down.
-    do_chores()
-    exchange(repository, 2, endings=[Ending("alive", 1, "completed")])
-    do_chores()
-    assert [repository.get(id).status for id in ("alive", "dead")] == ["completed", "failed"]
+def test_a_process_with_no_worker_fails_a_dead_workers_job(once, repository):
+    repository.submit("t", "dead", {})
+    check_in(repository, 1, {"t": 1})
+    assert repository.wait("dead").status == "failed"

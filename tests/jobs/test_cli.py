@@ -20,7 +20,7 @@ def test_an_operator_lists_shows_cancels_and_resends(cli, sqlite_url):
         def jobs(*arguments):
             return cli("jobs", *arguments, "--store", sqlite_url)
 
-        assert "first, second. Choose one with --repository" in jobs("show", "r1").stderr
+        assert "first, second. Name the repository too" in jobs("show", "r1").stderr
         assert "has no job 'r2'" in jobs("show", "r2").stderr
         shown = jobs("show", "repositories/first/jobs/r1").stdout + jobs("discards").stdout
         assert "enqueued" in shown

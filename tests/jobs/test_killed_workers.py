@@ -46,6 +46,7 @@ def test_random_kills_repeat_no_handler_and_lose_no_response(once, url, clock, n
     chance = random.Random(3)
     ids = [f"r{n}" for n in range(REQUESTS)]
     options = ["--pubsub-project", names.project, "--concurrency", CONCURRENCY]
+    options += ["--lease-seconds", 10]
     with ExitStack() as stack:
         app = stack.enter_context(closing(Application(names, "torture", ["charge"], 3)))
         workers = [stack.enter_context(worker(tmp_path, url, *options)) for _ in range(2)]
@@ -88,7 +89,7 @@ def test_random_kills_repeat_no_handler_and_lose_no_response(once, url, clock, n
 def test_a_crash_among_very_short_jobs_fails_only_its_own(once, url, clock, tmp_path):
     repository = once.jobs.repository("torture")
     repository.submit_many([("charge", f"r{n}", {"fatal": n == 150}) for n in range(450)])
-    with worker(tmp_path, url, "--concurrency", 1) as process:
+    with worker(tmp_path, url, "--concurrency", 1, "--lease-seconds", 2) as process:
         assert process.popen.wait(90) == 1
     clock.advance(30)
     with worker(tmp_path, url):

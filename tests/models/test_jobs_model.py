@@ -3,13 +3,16 @@
 import itertools
 from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, rule
 
-from onceward.jobs.lifecycle import Ending, Exchange
+from onceward.jobs.lifecycle import CheckIn, Ending, move_overdue
 from onceward.jobs.model import JobStateError, Message
+from onceward.jobs.repository import stored_of
+from onceward.store.uptime import Uptime
 from onceward.waiting import run_blocking
 from tests.models.machine import StoreMachine, check
 
@@ -20,6 +23,11 @@ RETRIES = {"careful": 0, "safe": 1}
 PAYLOADS = {b'{"n":1,"m":2}': "first", b'{"m": 2.0, "n": 1}': "first", b'{"n":2}': "other"}
 job_types = st.sampled_from(list(RETRIES))
 _owners = itertools.count(1)
+
+
+class NeverDown(Uptime):
+    def seconds_since(self, store_time):
+        return float("inf")
 
 
 @dataclass
@@ -46,12 +54,14 @@ class JobsMachine(StoreMachine):
         self.jobs, self.messages, self.taken, self.discarded = {}, [], [], set()
         self.owed, self.cursor = Counter(), None
 
-    def exchange(self, *, wanted=None, endings=(), renewals=(), unanswered=()):
+    def check_in(self, *, wanted=None, endings=(), renewals=(), unanswered=()):
         owner = next(_owners)
-        exchange = Exchange(
+        check_in = CheckIn(
             owner, LEASE_MS, wanted or {}, list(endings), list(renewals), frozenset(unanswered)
         )
-        return owner, run_blocking(self.repository.change(exchange.apply, exchange.ids()))
+        return owner, run_blocking(
+            stored_of(self.repository).change(check_in.apply, check_in.ids())
+        )
 
     def end(self, id, status):
         job = self.jobs[id]
@@ -111,7 +121,7 @@ class JobsMachine(StoreMachine):
             if (job.type, job.status, job.held_until) == (job_type, "enqueued", None)
         ]
         expected = sorted(ready, key=lambda id: -self.jobs[id].priority)[:count]
-        owner, taken = self.exchange(wanted={job_type: count})
+        owner, taken = self.check_in(wanted={job_type: count})
         assert [job.id for job in taken[job_type]] == expected
         for id in expected:
             job = self.jobs[id]
@@ -129,17 +139,17 @@ class JobsMachine(StoreMachine):
         id, owner = self.taken[-min(place, len(self.taken))]
         job = self.jobs[id]
         if word == "unanswered":
-            self.exchange(unanswered=[owner])
+            self.check_in(unanswered=[owner])
             for job in self.jobs.values():
                 if job.owner == owner:
                     job.attempts -= 1
                     self.requeue(job)
         elif word == "renew":
-            self.exchange(renewals=[(id, owner)])
+            self.check_in(renewals=[(id, owner)])
             if job.owner == owner:
                 job.held_until = self.now + LEASE_MS
         else:
-            self.exchange(endings=[Ending(id, owner, word)])
+            self.check_in(endings=[Ending(id, owner, word)])
             if job.owner == owner and word == "failed" and job.attempts <= RETRIES[job.type]:
                 self.requeue(job, self.now + PAUSE_MS)
             elif job.owner == owner:
@@ -158,8 +168,8 @@ class JobsMachine(StoreMachine):
 
     def advance(self, jump_ms):
         super().advance(jump_ms)
-        # Settled at once, because the background sweep may do so at any moment.
-        self.repository.settle()
+        # Moved on at once, because the background sweep may do so at any moment.
+        run_blocking(stored_of(self.repository).change(partial(move_overdue, uptime=NeverDown())))
         for id, job in self.jobs.items():
             if job.held_until is not None and job.held_until <= self.now:
                 if job.status == "enqueued" or job.attempts <= RETRIES[job.type]:

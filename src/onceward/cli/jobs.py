@@ -6,9 +6,7 @@ import typer
 
 from onceward.cli.options import AsJson, Limit, Org, StoreUrl, Who, Why, open_existing_store, option
 from onceward.cli.output import print_fields, print_json, print_line, print_table
-from onceward.errors import InvalidInput, NotFound
-from onceward.instance import DEFAULT_URL, Onceward
-from onceward.jobs import Job
+from onceward.instance import DEFAULT_URL
 from onceward.jobs.model import STATUSES
 from onceward.mechanism import DEFAULT_ORG
 
@@ -66,9 +64,17 @@ def discards(
     if as_json:
         return print_json(found)
     return print_table(
-        ["request id", "repository", "type", "reason", "message", "time"],
+        ["request id", "repository", "type", "reason", "differs in", "message", "time"],
         [
-            [d.request_id, d.repository, d.job_type, d.reason_type, d.message_id, d.create_time]
+            [
+                d.request_id,
+                d.repository,
+                d.job_type,
+                d.reason_type,
+                ", ".join(d.differences),
+                d.message_id,
+                d.create_time,
+            ]
             for d in found
         ],
         empty="No discarded requests.",
@@ -85,7 +91,8 @@ def show(
 ) -> None:
     """Show one job."""
     with open_existing_store(store) as once:
-        job = _find(once.org(org), id, repository)
+        details = once.org(org).jobs.details(id, repository)
+    job = details.job
     if as_json:
         return print_json(job)
     return print_fields(
@@ -99,7 +106,9 @@ def show(
             "expires": None if job.start_time or job.ended else job.expire_time,
             "started": job.start_time,
             "ended": job.end_time,
-            "payload": job.payload,
+            "attempts": details.attempts,
+            "request": details.request,
+            "result": details.result,
         }
     )
 
@@ -116,7 +125,7 @@ def cancel(
 ) -> None:
     """Cancel a job that has not started."""
     with open_existing_store(store) as once:
-        job = _find(once.org(org), id, repository)
+        job = once.org(org).jobs.details(id, repository).job
         job = once.org(org).jobs.repository(job.repository.id).cancel(job.id, why=why, who=who)
     return print_json(job) if as_json else print_line(f"Canceled {job.name}.")
 
@@ -133,20 +142,6 @@ def resend(
 ) -> None:
     """Send a job's final response again. Nothing runs."""
     with open_existing_store(store) as once:
-        job = _find(once.org(org), id, repository)
+        job = once.org(org).jobs.details(id, repository).job
         job = once.org(org).jobs.repository(job.repository.id).resend(job.id, why=why, who=who)
     return print_json(job) if as_json else print_line(f"Queued the response of {job.name} again.")
-
-
-def _find(once: Onceward, id: str, repository: str | None) -> Job:
-    match id.split("/"):
-        case ["repositories", repository, "jobs", id]:
-            pass
-    found = [job for job in once.jobs.find(id) if repository in (None, job.repository.id)]
-    if not found:
-        place = f"The repository {repository!r}" if repository else f"The org {once.org_name}"
-        raise NotFound(f"{place} has no job {id!r:.300}. `onceward jobs discards` lists refusals.")
-    if len(found) > 1:
-        owners = ", ".join(job.repository.id for job in found)
-        raise InvalidInput(f"The id {id} is used in {owners}. Choose one with --repository.")
-    return found[0]

@@ -11,6 +11,7 @@ from onceward.cli.output import print_line, print_table
 from onceward.errors import ConfigurationError
 from onceward.instance import DEFAULT_URL, Onceward
 from onceward.jobs.loading import check_same_store, load_repository
+from onceward.jobs.repository import stored_of
 from onceward.pubsub import Bridge
 from onceward.pubsub.names import REQUESTS, RESPONSES
 from onceward.server.settings import JobSettings
@@ -43,7 +44,7 @@ def worker(
         check_same_store(repository, Onceward(store).location)
     # After the import, so that the module's own set-up of logging wins.
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
-    print_line(f"Store: {repository.location}", err=True)
+    print_line(f"Store: {stored_of(repository).location}", err=True)
     settings = JobSettings(
         concurrency=concurrency,
         lease_seconds=lease_seconds,
@@ -53,7 +54,8 @@ def worker(
     )
     signals = _catch_stop_signals()
     with running([repository], settings):
-        print_line(f"Running {', '.join(repository.handlers)} of {repository.id}", err=True)
+        job_types = ", ".join(stored_of(repository).handlers)
+        print_line(f"Running {job_types} of {repository.id}", err=True)
         while not signals:
             time.sleep(0.1)
         print_line("Stopping once the running jobs end. A second signal stops at once.", err=True)

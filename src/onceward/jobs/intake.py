@@ -1,11 +1,13 @@
 """The rules for a request that arrives: a new job, a repeat, or a discard."""
 
 import secrets
+from collections.abc import Sequence
 
 from msgspec import Raw
 
 from onceward.errors import NotFound, Overloaded
 from onceward.fingerprint import digest
+from onceward.jobs.differences import differences
 from onceward.jobs.ledger import Ledger, Refusal
 from onceward.jobs.model import DISCARD_REASON, MESSAGE_ID, PUBLISH_TIME, REQUEST_ID, Receipt
 from onceward.jobs.request import ID_RULE, Request
@@ -28,7 +30,7 @@ def admit(requests: list[Request], ledger: Ledger) -> list[Receipt]:
                 )
             )
     if repository.queued + len(requests) > repository.max_queued:
-        new = {r.id for r in requests if r.has_valid_id and r.id not in ledger.jobs}
+        new = {r.id for r in requests if r.has_valid_id and r.id and not ledger.find(r.id)}
         if new and repository.queued + len(new) > repository.max_queued:
             raise Refusal(
                 Overloaded(
@@ -45,11 +47,11 @@ def _admit(ledger: Ledger, request: Request) -> Receipt:
         return _discard(ledger, request, "MissingJobIdError", advice)
     if not request.has_valid_id:
         return _discard(ledger, request, "InvalidJobIdError", f"{ID_RULE} and nothing else.")
-    job = ledger.jobs.get(request.id)
+    job = ledger.find(request.id)
     if job is None:
         return Receipt(request.id, "new", _create(ledger, request.id, request).status)
     if job.fingerprint != request.fingerprint:
-        return _discard(ledger, request, "DuplicateJobIdError", ID_TAKEN)
+        return _discard(ledger, request, "DuplicateJobIdError", ID_TAKEN, differences(job, request))
     if job.ended_at is None:
         return Receipt(job.id, "duplicate", job.status)
     ledger.send_final(job)
@@ -58,7 +60,7 @@ def _admit(ledger: Ledger, request: Request) -> Receipt:
 
 def _create(ledger: Ledger, id: str, request: Request) -> JobRecord:
     ledger.repository.last_job += 1
-    job = ledger.jobs[id] = JobRecord(
+    job = JobRecord(
         id,
         ledger.repository.last_job,
         request.job_type,
@@ -68,6 +70,7 @@ def _create(ledger: Ledger, id: str, request: Request) -> JobRecord:
         ledger.now,
         request.expire_after_ms and ledger.now + request.expire_after_ms,
     )
+    ledger.add(job)
     if ledger.type_of(job).every_state:
         ledger.move(job, "created")
         if not request.fault:
@@ -79,7 +82,9 @@ def _create(ledger: Ledger, id: str, request: Request) -> JobRecord:
     return job
 
 
-def _discard(ledger: Ledger, request: Request, reason_type: str, text: str) -> Receipt:
+def _discard(
+    ledger: Ledger, request: Request, reason_type: str, text: str, differing: Sequence[str] = ()
+) -> Receipt:
     repository = ledger.repository
     message_id = request.message_id or secrets.token_hex(16)
     record = DiscardRecord(
@@ -92,6 +97,7 @@ def _discard(ledger: Ledger, request: Request, reason_type: str, text: str) -> R
         reason_type,
         message_id,
         ledger.now,
+        list(differing),
     )
     if ledger.tx.jobs.add_discard(record):  # Or else the broker has delivered it before.
         body = discard_body(repository, request.job_type, reason_type, text, ledger.now)

@@ -1,6 +1,6 @@
 """One locked repository within one transaction: its jobs, counts and responses, kept in step."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from typing import Any, Generic, TypeVar
 
 from msgspec import Raw, Struct
@@ -9,11 +9,18 @@ from onceward.errors import Conflict, NotFound, OncewardError
 from onceward.jobs.wire import job_body
 from onceward.store.contract import Mode, Transaction
 from onceward.store.store import Step
-from onceward.store.tables.jobs import JobRecord, RepositoryRecord, ResponseRecord, TypeRecord
+from onceward.store.tables.jobs import (
+    BATCH_BYTES,
+    JobRecord,
+    RepositoryRecord,
+    ResponseRecord,
+    TypeRecord,
+)
 
 R = TypeVar("R")
 
 _UNDECLARED = TypeRecord()
+_MOST_HELD_BYTES = 4 * BATCH_BYTES
 
 
 class Declaration(Struct, frozen=True):
@@ -42,18 +49,36 @@ class Changed(Struct, Generic[R]):
 
 
 class Ledger:
+    """It holds a bounded number of bytes: past that, it saves what it has and forgets it."""
+
     def __init__(self, tx: Transaction, repository: RepositoryRecord, ids: Collection[str]) -> None:
         self.tx = tx
         self.now = tx.now
         self.repository = repository
-        self.jobs = {job.id: job for job in tx.jobs.get(repository.id, ids)} if ids else {}
         self.ended: list[JobRecord] = []
+        #: Our copies, which may be ahead of the store.
+        self._jobs: dict[str, JobRecord] = {}
+        self._held_bytes = 0
         self._unsaved: dict[str, JobRecord] = {}
         self._responses: list[ResponseRecord] = []
         self._stale_queues: set[str] = set()
+        self._unused_ids: set[str] = set()
+        if ids:
+            batch = tx.jobs.get(repository.id, ids)
+            self.adopt(batch.jobs)
+            if not batch.is_full:
+                self._unused_ids = set(ids) - self._jobs.keys()
 
     def type_of(self, job: JobRecord) -> TypeRecord:
         return self.repository.types.get(job.job_type, _UNDECLARED)
+
+    def find(self, id: str) -> JobRecord | None:
+        if id in self._unused_ids:
+            return None
+        if job := self._jobs.get(id):
+            return job
+        self._make_room()
+        return next(iter(self.adopt(self.tx.jobs.get(self.repository.id, [id]).jobs)), None)
 
     def ready(self, job_type: str, limit: int) -> list[JobRecord]:
         """The next jobs of a type, in the order in which they should start."""
@@ -61,12 +86,22 @@ class Ledger:
             return []
         if job_type in self._stale_queues:
             self.save()
-        jobs = self.adopt(self.tx.jobs.ready(self.repository.id, job_type, limit))
+        jobs = self.adopt(self.tx.jobs.ready(self.repository.id, job_type, limit).jobs)
         return sorted(jobs, key=lambda job: (-job.priority, job.number))
 
-    def adopt(self, jobs: Iterable[JobRecord]) -> list[JobRecord]:
-        """Swap jobs that were just read for our copies, which may be ahead of the store."""
-        return [self.jobs.setdefault(job.id, job) for job in jobs]
+    def adopt(self, jobs: list[JobRecord]) -> list[JobRecord]:
+        """Swap jobs that were just read for our copies."""
+        self._held_bytes += sum([job.size for job in jobs])
+        return [self._jobs.setdefault(job.id, job) for job in jobs]
+
+    def add(self, job: JobRecord) -> None:
+        self._unused_ids.discard(job.id)
+        self._held_bytes += job.size
+        self.keep(job)
+
+    def keep(self, job: JobRecord) -> None:
+        """Have the job saved as it will stand."""
+        self._jobs[job.id] = self._unsaved[job.id] = job
 
     def move(self, job: JobRecord, status: str, held_until: int | None = None) -> None:
         """Put the job in a state that is not final."""
@@ -81,28 +116,31 @@ class Ledger:
         self.ended.append(job)
         self.send_final(job)
 
-    def extend(self, job: JobRecord, held_until: int) -> None:
-        job.held_until = held_until
-        self._unsaved[job.id] = job
-
     def send_final(self, job: JobRecord) -> None:
-        self.respond(job.id, len(job.payload) + len(job.result))
+        self.respond(job.id, job.size)
 
     def respond(self, *response: Any) -> None:
         """Add a `ResponseRecord`, given the fields that follow its position."""
         self.repository.head += 1
-        self._responses.append(ResponseRecord(self.repository.head, *response))
+        self._responses.append(record := ResponseRecord(self.repository.head, *response))
+        self._held_bytes += record.size
+        self._make_room()
 
     def save(self) -> None:
         self.tx.jobs.save(self.repository, self._unsaved.values(), self._responses)
         self._unsaved, self._responses, self._stale_queues = {}, [], set()
+
+    def _make_room(self) -> None:
+        if self._held_bytes > _MOST_HELD_BYTES:
+            self.save()
+            self._jobs, self._held_bytes = {}, 0
 
     def _set(self, job: JobRecord, status: str, held_until: int | None) -> None:
         self._count(job, -1)
         job.status, job.held_until = status, held_until
         job.updated_at_us = max(self.now * 1000, job.updated_at_us + 1)
         self._count(job, 1)
-        self._unsaved[job.id] = job
+        self.keep(job)
 
     def _count(self, job: JobRecord, step: int) -> None:
         repository = self.repository

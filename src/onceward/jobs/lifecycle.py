@@ -1,25 +1,25 @@
 """The rules for a job that exists: taken by a worker, ended, overdue or canceled."""
 
 import logging
+from functools import cache
+from typing import NamedTuple
 
 from msgspec import Raw, Struct
 
 from onceward.errors import NotFound
 from onceward.jobs.ledger import Ledger, Refusal
 from onceward.jobs.model import JobStateError
+from onceward.jobs.reading import newest_first
+from onceward.jobs.wire import WORKER_LOST
 from onceward.store.tables.jobs import JobRecord
+from onceward.store.uptime import Uptime, grace_ms
 from onceward.times import MINUTE_MS, SECOND_MS
 
 log = logging.getLogger(__name__)
 
-_SETTLED_PER_PASS = 500
+_PER_PASS = 500
 _LONGEST_PAUSE_MS = 10 * MINUTE_MS
 _EXPIRED = ("JobExpireReason", "It did not start in time. Send the payload with a new id.")
-_WORKER_LOST = (
-    "JobFailReason",
-    "Its worker stopped answering, so the work may or may not have taken effect. "
-    "Check before you send the payload with a new id.",
-)
 
 
 class Ending(Struct, gc=False):
@@ -33,10 +33,10 @@ class Ending(Struct, gc=False):
     result: bytes | None = None
 
 
-class Exchange(Struct):
+class CheckIn(Struct):
     """Everything that a worker has to say and ask in one commit. It is safe to send again."""
 
-    #: Marks the jobs that this exchange takes. No other has the same.
+    #: Marks the jobs that this check-in takes. No other has the same.
     owner: int
     lease_ms: int
     #: How many jobs of each type to take.
@@ -44,23 +44,24 @@ class Exchange(Struct):
     endings: list[Ending]
     #: The id and owner of each job whose lease is to be renewed.
     renewals: list[tuple[str, int | None]]
-    #: Owners of exchanges that got no answer, and so may have taken jobs that nobody will start.
+    #: Owners of check-ins that got no answer, and so may have taken jobs that nobody will start.
     unanswered: frozenset[int]
 
     def ids(self) -> list[str]:
         return [ending.id for ending in self.endings] + [id for id, _ in self.renewals]
 
     def apply(self, ledger: Ledger) -> dict[str, list[JobRecord]]:
-        if self.unanswered and (running := ledger.repository.running):
-            held = ledger.tx.jobs.newest(ledger.repository.id, ["processing"], running)
-            for job in ledger.adopt(held):
-                if job.owner in self.unanswered:
-                    _give_back(ledger, job)
+        if self.unanswered and ledger.repository.running:
+            ledger.save()
+            running = newest_first(ledger.tx, ledger.repository, ["processing"])
+            for id in [job.id for job in running if job.owner in self.unanswered]:
+                _give_back(ledger, _existing(ledger, id))
         for ending in self.endings:
             _finish(ledger, ending)
         for id, owner in self.renewals:
-            if (job := ledger.jobs[id]).owner == owner:
-                ledger.extend(job, ledger.now + self.lease_ms)
+            if (job := ledger.find(id)) and job.owner == owner:
+                job.held_until = ledger.now + self.lease_ms
+                ledger.keep(job)
         return {name: self._take(ledger, name, count) for name, count in self.wanted.items()}
 
     def _take(self, ledger: Ledger, job_type: str, count: int) -> list[JobRecord]:
@@ -69,7 +70,7 @@ class Exchange(Struct):
             if _expire(ledger, job):
                 continue
             job.owner, job.started_at = self.owner, max(ledger.now, job.created_at)
-            job.attempts += 1
+            job.attempts, job.lease_ms = job.attempts + 1, self.lease_ms
             if ledger.type_of(job).every_state:
                 ledger.move(job, "dispatching")
             ledger.move(job, "processing", ledger.now + self.lease_ms)
@@ -78,9 +79,9 @@ class Exchange(Struct):
 
 
 def _finish(ledger: Ledger, ending: Ending) -> None:
-    job = ledger.jobs[ending.id]
-    if job.owner != ending.owner:
-        if job.reason == _WORKER_LOST:
+    job = ledger.find(ending.id)
+    if job is None or job.owner != ending.owner:
+        if job and job.reason == WORKER_LOST:
             log.warning(
                 "Job %s came back %s after its lease had lapsed, and stays failed",
                 *(job.id, ending.status),
@@ -114,19 +115,37 @@ def _expire(ledger: Ledger, job: JobRecord) -> bool:
     return True
 
 
-def settle(ledger: Ledger, due_by: int | None) -> int:
-    """Move on some of the jobs whose lease, pause or time to start is over. Says how many."""
-    due_by = ledger.now if due_by is None else min(ledger.now, due_by)
-    jobs = ledger.adopt(ledger.tx.jobs.due(ledger.repository.id, due_by, _SETTLED_PER_PASS))
-    for job in jobs:
-        if job.due_at is None or job.due_at > due_by or _expire(ledger, job):
+class Overdue(NamedTuple):
+    """What one pass over the overdue jobs did."""
+
+    moved: int = 0
+    #: Leases whose owners are late, and those among them that have run out.
+    late: int = 0
+    lapsed: int = 0
+
+
+def move_overdue(ledger: Ledger, uptime: Uptime) -> Overdue:
+    """Move on some of the jobs whose lease, pause or time to start is over."""
+    moved = late = lapsed = 0
+    worked_since = cache(uptime.seconds_since)
+    ledger.save()  # The rest of this commit's group may have made jobs due, or renewed them.
+    for job in ledger.adopt(ledger.tx.jobs.due(ledger.repository.id, ledger.now, _PER_PASS).jobs):
+        if job.status == "processing":
+            assert job.held_until is not None
+            grace = grace_ms(job.lease_ms)
+            has_lapsed = job.held_until <= ledger.now
+            if not has_lapsed or worked_since(job.held_until - grace) * 1000 < grace:
+                late, lapsed = late + 1, lapsed + has_lapsed
+                continue
+        moved += 1
+        if _expire(ledger, job):
             continue
         if job.status == "enqueued" or _may_retry(ledger, job):
             job.owner = None
             ledger.move(job, "enqueued")
         else:
-            ledger.end(job, "failed", _WORKER_LOST)
-    return len(jobs)
+            ledger.end(job, "failed", WORKER_LOST)
+    return Overdue(moved, late, lapsed)
 
 
 def cancel(ledger: Ledger, id: str) -> tuple[JobRecord, bool]:
@@ -155,6 +174,6 @@ def no_job(repository: str, id: str) -> NotFound:
 
 
 def _existing(ledger: Ledger, id: str) -> JobRecord:
-    if id not in ledger.jobs:
+    if (job := ledger.find(id)) is None:
         raise Refusal(no_job(ledger.repository.id, id))
-    return ledger.jobs[id]
+    return job

@@ -5,7 +5,7 @@ import os
 import sys
 
 from onceward.errors import ConfigurationError
-from onceward.jobs.repository import Repository
+from onceward.jobs.repository import Repository, stored_of
 
 
 def load_repository(target: str, url: str) -> Repository:
@@ -36,9 +36,9 @@ def load_repository(target: str, url: str) -> Repository:
 
 
 def check_same_store(repository: Repository, location: str) -> None:
-    if repository.location != location:
+    if (own := stored_of(repository).location) != location:
         raise ConfigurationError(
-            f"The repository {repository.id} keeps its jobs in {repository.location}, but the "
+            f"The repository {repository.id} keeps its jobs in {own}, but the "
             f"command's store is {location}. Give both the same URL, or let the module call "
             "Onceward() with none."
         )

@@ -98,6 +98,8 @@ class JobRepository(Struct, rename="camel"):
 
 
 class Job(Struct, rename="camel", omit_defaults=True):
+    """A job as its responses show it."""
+
     id: str
     name: str
     repository: JobRepository
@@ -119,6 +121,17 @@ class Job(Struct, rename="camel", omit_defaults=True):
         return self.end_time is not None
 
 
+class JobDetails(Struct):
+    """A job with what its responses leave out."""
+
+    job: Job
+    #: The request's payload, and what the handler returned.
+    request: Any
+    result: Any
+    #: How often its handler has started.
+    attempts: int
+
+
 class Discard(Struct):
     """A request that made no job."""
 
@@ -128,6 +141,9 @@ class Discard(Struct):
     reason_type: str
     message_id: str
     create_time: datetime
+    #: For a `DuplicateJobIdError`, where the request differs from the job that has its id: any of
+    #: `jobType` and paths such as `payload.person.name`. Values are not kept.
+    differences: list[str]
 
 
 class Response(Struct, gc=False):
@@ -156,12 +172,6 @@ class Response(Struct, gc=False):
         """The job's payload as a type of your own. Raises `ValueError` if it does not fit."""
         payload: T = payload_reader(shape)(bytes(_decode_payload(self.data).payload))
         return payload
-
-
-class ResponsePage(Struct):
-    items: list[Response]
-    #: Pass it as `after` to go on. It stays valid when there is nothing new.
-    next: str
 
 
 class Depth(Struct):

@@ -1,9 +1,12 @@
 """Reads of jobs and responses. None of them takes a lock."""
 
+from collections.abc import Collection, Iterator, Sequence
+
 from onceward.jobs.ledger import no_repository
-from onceward.jobs.model import Response, ResponsePage
+from onceward.jobs.model import Response
 from onceward.jobs.request import is_name
 from onceward.jobs.wire import job_body, public_response
+from onceward.mechanism import Page
 from onceward.store.contract import Mode, Transaction
 from onceward.store.store import Step
 from onceward.store.tables.events import PAGE_BYTES
@@ -19,9 +22,35 @@ def repository_of(tx: Transaction, org: str, id: str) -> RepositoryRecord:
     return repository
 
 
+def jobs_with(tx: Transaction, repository: str, ids: Collection[str]) -> Iterator[JobRecord]:
+    """Those of the jobs that exist, read a batch at a time."""
+    while ids:
+        batch = tx.jobs.get(repository, ids)
+        yield from batch.jobs
+        ids = set(ids) - {job.id for job in batch.jobs} if batch.is_full else ()
+
+
+def newest_first(
+    tx: Transaction,
+    repository: RepositoryRecord,
+    statuses: Sequence[str],
+    below: int | None = None,
+    at_a_time: int = 1000,
+) -> Iterator[JobRecord]:
+    """The jobs that have one of these statuses and a lower number, read a batch at a time."""
+    below = below or repository.last_job + 1
+    while True:
+        batch = tx.jobs.newest(repository.id, statuses, below, at_a_time)
+        for job in sorted(batch.jobs, key=lambda job: -job.number):
+            below = job.number
+            yield job
+        if not batch.is_full and len(batch.jobs) < at_a_time:
+            return
+
+
 def responses_after(
     tx: Transaction, repository: RepositoryRecord, position: int, limit: int
-) -> ResponsePage:
+) -> Page[Response]:
     records: list[ResponseRecord] = []
     size = 0
     for record in tx.jobs.responses(repository.id, position, limit):
@@ -29,13 +58,13 @@ def responses_after(
             records.append(record)
             size += record.size
     finals = {r.request_id for r in records if r.request_id and r.body == NULL}
-    jobs = tx.jobs.get(repository.id, finals) if finals else []
+    jobs = jobs_with(tx, repository.id, finals)
     bodies: dict[str | None, bytes] = {job.id: job_body(repository, job) for job in jobs}
     items: list[Response] = []
     for record in records:
         body = bodies[record.request_id] if record.body == NULL else bytes(record.body)
         items.append(public_response(repository.prefix, record, body))
-    return ResponsePage(items, str(records[-1].position if records else position))
+    return Page(items, str(records[-1].position if records else position))
 
 
 def _look_up(tx: Transaction, asked: list[tuple[str, str, str]]) -> list[Found | None]:
@@ -46,7 +75,7 @@ def _look_up(tx: Transaction, asked: list[tuple[str, str, str]]) -> list[Found |
         (repository.org, repository_id, job.id): (repository, job)
         for repository_id in ids
         if (repository := tx.jobs.repository(repository_id))
-        for job in tx.jobs.get(repository_id, ids[repository_id])
+        for job in jobs_with(tx, repository_id, ids[repository_id])
     }
     return [found.get(name) for name in asked]
 

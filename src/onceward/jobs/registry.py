@@ -1,23 +1,30 @@
 """An org's repositories, and an operator's view across them."""
 
 import builtins
+from itertools import islice
 
-from onceward.errors import InvalidInput
+from onceward.errors import InvalidInput, NotFound
 from onceward.fingerprint import digest
-from onceward.jobs.model import STATUSES, Depth, Discard, Job
-from onceward.jobs.reading import repository_of
-from onceward.jobs.repository import Repository
+from onceward.jobs.listing import discard_page, job_page
+from onceward.jobs.model import STATUSES, Depth, Discard, Job, JobDetails, decode_value
+from onceward.jobs.reading import jobs_with, newest_first, repository_of
+from onceward.jobs.repository import Repository, stored_of
 from onceward.jobs.request import check_name, clip, is_id
+from onceward.jobs.stored import StoredRepository
 from onceward.jobs.wire import public_job
-from onceward.mechanism import Mechanism, check_limit, reads
+from onceward.mechanism import Mechanism, Page, check_limit, reads
 from onceward.meter import Meter
 from onceward.store.contract import Transaction
 from onceward.store.store import Store
-from onceward.times import from_ms
+from onceward.store.tables.events import PAGE_BYTES
+from onceward.store.tables.jobs import BATCH_BYTES, JobRecord, RepositoryRecord
+from onceward.times import DAY_MS
 from onceward.waiting import operation
 
 
 class Jobs(Mechanism):
+    """`once.jobs`: the org's repositories, and their jobs as an operator sees them."""
+
     def __init__(self, org: str, store: Store, meter: Meter) -> None:
         super().__init__(org, store, meter)
         self._repositories: dict[str, Repository] = {}
@@ -27,10 +34,12 @@ class Jobs(Mechanism):
     ) -> Repository:
         """The one object for this id. `prefix` replaces `modigie` in message attributes."""
         if check_name("A repository's id", id) not in self._repositories:
-            self._repositories.setdefault(id, Repository(self.org, self._store, self._meter, id))
+            self._repositories.setdefault(
+                id, Repository(StoredRepository(self.org, self._store, self._meter, id))
+            )
         repository = self._repositories[id]
         if prefix is not None or max_queued is not None:
-            repository.configure(prefix, max_queued)
+            stored_of(repository).configure(prefix, max_queued)
         return repository
 
     @operation
@@ -47,56 +56,83 @@ class Jobs(Mechanism):
         repository: str | None = None,
         status: str | None = None,
         limit: int = 100,
-    ) -> builtins.list[Job]:
-        """Newest first."""
+        *,
+        job_type: str | None = None,
+        after: str | None = None,
+    ) -> Page[Job]:
+        """A page of jobs, newest first. It is shorter than `limit` if its payloads are large."""
         check_limit(limit)
         if status is not None and status not in STATUSES:
             raise InvalidInput(f"status must be one of {', '.join(STATUSES)}, not {status!r:.40}.")
-        if repository is None:
-            owners = tx.jobs.repositories(self.org)
-        else:
-            owners = [repository_of(tx, self.org, repository)]
-        found = [
-            (owner, job)
-            for owner in owners
-            for job in tx.jobs.newest(owner.id, [status] if status else STATUSES, limit)
-        ]
-        found.sort(key=lambda pair: (pair[1].created_at, pair[1].number), reverse=True)
-        return [public_job(*pair) for pair in found[:limit]]
+        statuses = [status] if status else STATUSES
+        return job_page(tx, self._owners(tx, repository), statuses, job_type, after, limit)
 
     @reads
-    def find(self, tx: Transaction, id: str) -> builtins.list[Job]:
-        """The job with this request id in each repository that has one."""
-        owners = tx.jobs.repositories(self.org) if is_id(id) else []
-        return [public_job(owner, job) for owner in owners for job in tx.jobs.get(owner.id, [id])]
+    def find(self, tx: Transaction, id: str) -> Page[Job]:
+        """The job with this request id in each repository that has one, or with this full name."""
+        return Page(public_job(*found) for found in self._named(tx, id, None))
+
+    @reads
+    def search(
+        self, tx: Transaction, text: str, limit: int = 100, *, after: str | None = None
+    ) -> Page[Job]:
+        """A page of the jobs whose id or full name begins with the text, by repository and id."""
+        check_limit(limit)
+        only, start = _split_name(text)
+        last_owner, _, last_id = (after or "").partition("/")
+        page, size = Page[Job](), 0
+        for owner in tx.jobs.repositories(self.org) if is_id(start) else ():
+            if owner.id < last_owner or only not in (None, owner.id):
+                continue
+            above = last_id if owner.id == last_owner and is_id(last_id) else ""
+            for id in tx.jobs.ids_from(owner.id, start, above, limit + 1):
+                if len(page) == limit or size >= PAGE_BYTES:
+                    page.next = f"{page[-1].repository.id}/{page[-1].id}"
+                    return page
+                for job in jobs_with(tx, owner.id, [id]):
+                    page.append(public_job(owner, job))
+                    size += job.size
+        return page
+
+    @reads
+    def details(self, tx: Transaction, id: str, repository: str | None = None) -> JobDetails:
+        """One job, by its id or full name, with its request and result apart. Raises `NotFound`."""
+        found = self._named(tx, id, repository)
+        if not found:
+            place = f"The repository {repository!r:.120}" if repository else f"The org {self.org}"
+            raise NotFound(f"{place} has no job {id!r:.300}. A refused request is in the discards.")
+        if len(found) > 1:
+            owners = ", ".join(owner.id for owner, _ in found)
+            raise InvalidInput(f"The id {id} is used in {owners}. Name the repository too.")
+        [(owner, job)] = found
+        request, result = decode_value(job.payload), decode_value(job.result)
+        return JobDetails(public_job(owner, job), request, result, job.attempts)
 
     @reads
     def discards(
-        self, tx: Transaction, id: str | None = None, limit: int = 100
-    ) -> builtins.list[Discard]:
-        """Requests that made no job, newest first."""
+        self, tx: Transaction, id: str | None = None, limit: int = 100, *, after: str | None = None
+    ) -> Page[Discard]:
+        """A page of the requests that made no job, newest first."""
         check_limit(limit)
         id_digest = None if id is None else digest(clip(id))
-        found = [
-            discard
-            for owner in tx.jobs.repositories(self.org)
-            for discard in tx.jobs.discards(owner.id, id_digest, limit)
-        ]
-        found.sort(key=lambda discard: (discard.created_at, discard.position), reverse=True)
-        return [
-            Discard(
-                d.repository,
-                d.job_type,
-                d.request_id,
-                d.reason_type,
-                d.message_id,
-                from_ms(d.created_at),
-            )
-            for d in found[:limit]
-        ]
+        return discard_page(tx, self._owners(tx, None), id_digest, after, limit)
+
+    @reads
+    def count_failed(self, tx: Transaction, limit: int = 100) -> int:
+        """How many of each repository's newest failed jobs ended in the last day, up to `limit`."""
+        check_limit(limit)
+        count = 0
+        for owner in self._owners(tx, None):
+            size = 0
+            for job in islice(newest_first(tx, owner, ["failed"], None, limit), limit):
+                count += (job.ended_at or 0) > tx.now - DAY_MS
+                if (size := size + job.size) > 4 * BATCH_BYTES:
+                    break
+        return min(count, limit)
 
     @reads
     def depth(self, tx: Transaction) -> Depth:
+        """How many jobs wait and run, and how many responses wait for Pub/Sub."""
         owners = tx.jobs.repositories(self.org)
         return Depth(
             queued=sum(owner.queued for owner in owners),
@@ -104,14 +140,26 @@ class Jobs(Mechanism):
             outbox=sum(o.head - o.published for o in owners if o.published is not None),
         )
 
-    @operation
-    async def sweep(self, due_by: int | None = None) -> int:
-        """In every org, move on some of the jobs whose lease or time to start is over.
+    def _owners(self, tx: Transaction, repository: str | None) -> builtins.list[RepositoryRecord]:
+        if repository is None:
+            return tx.jobs.repositories(self.org)
+        return [repository_of(tx, self.org, repository)]
 
-        Workers do this for their own repository. Says how many jobs that was. With `due_by`, a
-        time on the store's clock, those that fell due later are left.
-        """
-        settled = 0
-        for org, id in await self._store.read(lambda tx: tx.jobs.overdue_repositories(tx.now)):
-            settled += await Repository(org, self._store, self._meter, id).settle.aio(due_by)
-        return settled
+    def _named(
+        self, tx: Transaction, name: str, repository: str | None
+    ) -> builtins.list[tuple[RepositoryRecord, JobRecord]]:
+        only, id = _split_name(name)
+        return [
+            (owner, job)
+            for owner in (tx.jobs.repositories(self.org) if is_id(id) else ())
+            if (only or repository) in (None, owner.id)
+            for job in jobs_with(tx, owner.id, [id])
+        ]
+
+
+def _split_name(text: str) -> tuple[str | None, str]:
+    """The repository, if this is a job's full name, and the id."""
+    match str(text).split("/"):
+        case ["repositories", repository, "jobs", id]:
+            return repository, id
+    return None, text

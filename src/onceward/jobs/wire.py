@@ -15,10 +15,16 @@ _REASONS = {
     "JobRejectReason": (400, "error", "The request was rejected"),
     "JobExpireReason": (408, "warning", "The job expired"),
     "JobCancelByUserReason": (499, "info", "The job was canceled"),
-    "JobFailReason": (500, "error", "The job failed"),
+    "JobFailReason": (500, "error", "The job's handler raised an error"),
     "JobDeadlineExceededReason": (504, "error", "The job passed its deadline"),
     "JobResultNotStoredReason": (200, "warning", "The job's result was not kept"),
 }
+#: Modigie has one type for both kinds of failure, so this one has a title of its own.
+WORKER_LOST = (
+    "JobFailReason",
+    "Its worker stopped answering, so the work may or may not have taken effect. "
+    "Check before you send the payload with a new id.",
+)
 
 
 def job_body(repository: RepositoryRecord, job: JobRecord) -> bytes:
@@ -82,4 +88,6 @@ def _repository(id: str, org: str) -> dict[str, object]:
 
 def _reason(reason_type: str, text: str) -> Reason:
     code, level, title = _REASONS[reason_type]
+    if (reason_type, text) == WORKER_LOST:
+        title = "The job's worker was lost"
     return Reason(reason_type, code, level, title, text, f"{title}. {text}")

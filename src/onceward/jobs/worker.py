@@ -6,25 +6,26 @@ import logging
 import secrets
 import threading
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
 from onceward.errors import ConfigurationError, StoreUnavailable
-from onceward.jobs.crew import Crew
-from onceward.jobs.lifecycle import Ending, Exchange
+from onceward.forking import around_fork, notice_fork
+from onceward.jobs.lifecycle import CheckIn, Ending
+from onceward.jobs.runners import RunnerPool
+from onceward.jobs.stored import StoredRepository
 from onceward.times import Duration, duration_ms
 from onceward.waiting import run_blocking
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-    from onceward.jobs.repository import Repository
-
 log = logging.getLogger(__name__)
 
 MAX_CONCURRENCY = 10_000
 #: How soon an idle worker sees a job that another process submitted.
 _POLL_SECONDS = 0.05
-_SETTLE_SECONDS = 0.5
+_OVERDUE_SECONDS = 0.5
 _RETRY_SECONDS = 0.2
 #: So two renewals in a row may fail.
 _RENEWALS_PER_LEASE = 3
@@ -42,7 +43,7 @@ def check_concurrency(concurrency: int) -> int:
 class Worker:
     """Use it in `with`, or in `async with` to run async handlers on your own loop."""
 
-    def __init__(self, repository: Repository, concurrency: int, lease: Duration) -> None:
+    def __init__(self, repository: StoredRepository, concurrency: int, lease: Duration) -> None:
         if not repository.handlers:
             raise ConfigurationError(
                 f"{repository.id} has no handlers. Add one with @repository.job(type)."
@@ -52,49 +53,35 @@ class Worker:
         self._lease_ms = duration_ms("lease", lease, at_least_ms=100)
         self._renewal_seconds = self._lease_ms / 1000 / _RENEWALS_PER_LEASE
         self._alarm = threading.Event()
-        self._crews = {}
+        self._pools = {}
         for name, handler in repository.handlers.items():
             handler.read  # noqa: B018 - A payload type that we cannot read is refused now.
-            self._crews[name] = Crew(
+            self._pools[name] = RunnerPool(
                 handler, handler.concurrency or concurrency, self._alarm, self._get_loop
             )
         self._thread = threading.Thread(target=self._work, name="onceward-worker", daemon=True)
         self._loop: AbstractEventLoop | None = None
         self._owns_loop = False
         self._loop_lock = threading.Lock()
+        self._is_working = False
         self._stop_by: float | None = None
         self._endings: list[Ending] = []
         self._unanswered: list[int] = []
         self._expects_jobs = True
-        self._renew_at = self._settle_at = 0.0
+        self._renew_at = self._overdue_at = 0.0
+        around_fork(in_child=self._forget_jobs)
 
     def start(self) -> Self:
         """Declare the repository's job types, and begin to run jobs in the background."""
-        self._repository.declare()
-        self._repository.workers.append(self)
+        run_blocking(self._repository.declare())
+        self._repository.on_new_jobs.append(self._wake)
         self._thread.start()
+        self._is_working = True
         return self
 
     def stop(self, timeout: Duration = 30) -> bool:
         """Take no more jobs, and wait for those that have started. Says whether all ended."""
-        self.drain(timeout)
-        return self.join()
-
-    def drain(self, timeout: Duration) -> None:
-        """Begin to stop, without waiting."""
-        self._stop_by = time.monotonic() + duration_ms("timeout", timeout, at_least_ms=0) / 1000
-        self._alarm.set()
-
-    def join(self) -> bool:
-        if self._thread.is_alive():
-            self._thread.join()
-        return self._is_idle()
-
-    def wake(self) -> None:
-        """Say that there are new jobs."""
-        self._expects_jobs = True
-        if not self._alarm.is_set():
-            self._alarm.set()
+        return stop_all([self], timeout)
 
     def __enter__(self) -> Self:
         return self.start()
@@ -113,6 +100,16 @@ class Worker:
 
         await asyncio.to_thread(self.stop)
 
+    def _forget_jobs(self) -> None:
+        """A forked child has none of a started worker's threads, and must not wait for them."""
+        if self._is_working:
+            self._is_working, self._pools, self._endings, self._unanswered = False, {}, [], []
+
+    def _wake(self) -> None:
+        self._expects_jobs = True
+        if not self._alarm.is_set():
+            self._alarm.set()
+
     def _work(self) -> None:
         failing = False
         while True:
@@ -125,15 +122,13 @@ class Worker:
                     trace = not isinstance(error, StoreUnavailable)
                     log.warning("The worker waits for the store: %s", error, exc_info=trace)
                 failing = True
-                # After an outage, the other workers get time to renew before we judge them.
-                self._settle_at = time.monotonic() + self._renewal_seconds
                 time.sleep(_RETRY_SECONDS)
             if self._stop_by and (self._is_idle() or time.monotonic() > self._stop_by):
                 break
             self._alarm.wait(min(_POLL_SECONDS, self._renewal_seconds))
-        self._repository.workers.remove(self)
-        for crew in self._crews.values():
-            crew.dismiss()
+        self._repository.on_new_jobs.remove(self._wake)
+        for pool in self._pools.values():
+            pool.close()
         if not self._is_idle():
             log.warning("The worker stopped in mid-job. Such jobs fail when their leases lapse.")
         if self._loop and self._owns_loop:
@@ -141,42 +136,44 @@ class Worker:
 
     def _turn(self) -> None:
         now, stopping = time.monotonic(), self._stop_by is not None
-        crews = self._crews.values()
+        pools = self._pools.values()
         renewing = now >= self._renew_at
-        for crew in crews:
-            self._endings += crew.collect(stopping=stopping)
+        for pool in pools:
+            self._endings += pool.collect(stopping=stopping)
             if renewing:
-                self._endings += crew.abandon_overdue()
-        renewals = [(r.job.id, r.job.owner) for c in crews for r in c.held] if renewing else []
-        wanted = {n: crew.room for n, crew in self._crews.items() if crew.room > 0 and not stopping}
+                self._endings += pool.abandon_overdue()
+        renewals = [(r.job.id, r.job.owner) for p in pools for r in p.held] if renewing else []
+        wanted = {n: pool.room for n, pool in self._pools.items() if pool.room > 0 and not stopping}
         if self._endings or renewals or self._unanswered or (wanted and self._sees_jobs(wanted)):
-            self._exchange(wanted, renewals)
+            self._check_in(wanted, renewals)
         if renewing:
             self._renew_at = now + self._renewal_seconds
-        if now >= self._settle_at and not self._repository.settle():
-            self._settle_at = now + _SETTLE_SECONDS
+        if now >= self._overdue_at and not run_blocking(self._repository.move_overdue()).moved:
+            self._overdue_at = now + _OVERDUE_SECONDS
 
     def _sees_jobs(self, wanted: dict[str, int]) -> bool:
         """An idle worker only reads, so that it takes no lock."""
-        return self._expects_jobs or any(map(self._repository.record().ready.get, wanted))
+        if self._expects_jobs:
+            return True
+        return any(map(run_blocking(self._repository.record()).ready.get, wanted))
 
-    def _exchange(self, wanted: dict[str, int], renewals: list[tuple[str, int | None]]) -> None:
+    def _check_in(self, wanted: dict[str, int], renewals: list[tuple[str, int | None]]) -> None:
         self._expects_jobs = False
         owner = secrets.randbits(62)
-        exchange = Exchange(
+        check_in = CheckIn(
             owner, self._lease_ms, wanted, self._endings, renewals, frozenset(self._unanswered)
         )
         self._unanswered = [*self._unanswered[:_MAX_UNANSWERED], owner]
         start_by = time.monotonic() + self._lease_ms / 1000
         rows = len(self._endings) + sum(wanted.values())
-        taken = run_blocking(self._repository.change(exchange.apply, exchange.ids(), rows))
+        taken = run_blocking(self._repository.change(check_in.apply, check_in.ids(), rows))
         self._endings, self._unanswered = [], []
         for name, jobs in taken.items():
             if jobs:
-                self._crews[name].deliver(jobs, start_by)
+                self._pools[name].deliver(jobs, start_by)
 
     def _is_idle(self) -> bool:
-        holding = any(crew.held for crew in self._crews.values())
+        holding = any(pool.held for pool in self._pools.values())
         return not (holding or self._endings or self._unanswered)
 
     def _get_loop(self) -> AbstractEventLoop:
@@ -189,6 +186,19 @@ class Worker:
                     target=_run_loop, args=[self._loop], name="onceward-job-loop", daemon=True
                 ).start()
             return self._loop
+
+
+def stop_all(workers: Sequence[Worker], timeout: Duration) -> bool:
+    """Stop workers side by side, within one timeout. Says whether all of their jobs ended."""
+    stop_by = time.monotonic() + duration_ms("timeout", timeout, at_least_ms=0) / 1000
+    notice_fork()
+    workers = [worker for worker in workers if worker._is_working]
+    for worker in workers:
+        worker._stop_by = stop_by
+        worker._alarm.set()
+    for worker in workers:
+        worker._thread.join()
+    return all(worker._is_idle() for worker in workers)
 
 
 def _run_loop(loop: AbstractEventLoop) -> None:

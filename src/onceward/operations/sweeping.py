@@ -4,7 +4,7 @@ import time
 from collections import Counter
 
 from onceward.events.log import EventLog
-from onceward.jobs.registry import Jobs
+from onceward.jobs.upkeep import JobUpkeep
 from onceward.keys.steps import SWEEP
 from onceward.mechanism import DEFAULT_ORG
 from onceward.meter import Meter
@@ -29,18 +29,19 @@ class Sweeper:
         shared = DEFAULT_ORG, store, meter
         self._counters = Counters(*shared)
         self._events = EventLog(*shared)
-        self._jobs = Jobs(*shared)
-        #: The store's time at the last pass that left no job to move on.
-        self._jobs_swept_at = 0
+        self._jobs = JobUpkeep(store, meter)
         self._owed: Counter[str] = Counter()
 
     async def sweep_all(self) -> dict[str, int]:
         totals: dict[str, int] = {}
         while True:
-            swept = await self._expired() | await self._overdue_jobs(due_by=None)
+            swept = await self._expired()
             totals = {table: rows + totals.get(table, 0) for table, rows in swept.items()}
             if not any(swept.values()):
-                return totals
+                break
+        if not self._store.backend.keys_only:
+            totals |= self._counted({"overdue_jobs": await self._jobs.finish()})
+        return totals
 
     def pass_over_expired(self) -> bool:
         """Says whether more may be left.
@@ -59,15 +60,10 @@ class Sweeper:
                 return any(swept.values())
 
     def pass_over_jobs(self) -> bool:
-        """Says whether more may be left.
-
-        An outage of the store lets every lease lapse, those of live workers too. So this judges
-        only jobs that were due at the pass before, whose workers have had time to speak since.
-        """
-        if any(run_blocking(self._overdue_jobs(self._jobs_swept_at)).values()):
-            return True
-        self._jobs_swept_at = run_blocking(self._store.read(lambda tx: tx.now))
-        return False
+        """Says whether more may be left."""
+        if self._store.backend.keys_only:
+            return False
+        return any(self._counted({"overdue_jobs": run_blocking(self._jobs.pass_if_due())}).values())
 
     async def _expired(self) -> dict[str, int]:
         swept = {"keys": await self._store.submit(SWEEP, _ROWS)}
@@ -77,11 +73,6 @@ class Sweeper:
             if retention_ms := self._event_retention_ms:
                 swept["event_chunks"] = await self._events.sweep_events.aio(retention_ms, _CHUNKS)
         return self._counted(swept)
-
-    async def _overdue_jobs(self, due_by: int | None) -> dict[str, int]:
-        if self._store.backend.keys_only:
-            return {}
-        return self._counted({"overdue_jobs": await self._jobs.sweep.aio(due_by)})
 
     def _counted(self, swept: dict[str, int]) -> dict[str, int]:
         for table, rows in swept.items():

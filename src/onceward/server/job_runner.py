@@ -7,6 +7,8 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from onceward.instance import Onceward
 from onceward.jobs import Repository, Worker
 from onceward.jobs.loading import check_same_store, load_repository
+from onceward.jobs.repository import stored_of
+from onceward.jobs.worker import stop_all
 from onceward.pubsub import Bridge
 from onceward.server.settings import JobSettings, Settings
 
@@ -23,10 +25,7 @@ def running(repositories: Sequence[Repository], settings: JobSettings) -> Iterat
                 worker.start()
             yield
         finally:  # The workers stop first, so that their last responses are published.
-            for worker in workers:
-                worker.drain(settings.drain_seconds)
-            for worker in workers:
-                worker.join()
+            stop_all(workers, settings.drain_seconds)
 
 
 @asynccontextmanager
@@ -60,8 +59,9 @@ def _repositories(once: Onceward, settings: Settings) -> list[Repository]:
     for target in settings.jobs.repositories:
         loaded = load_repository(target, settings.url)
         check_same_store(loaded, once.store.backend.location)
-        own = once.org(loaded.org).jobs.repository(loaded.id)
-        own.handlers |= loaded.handlers
-        own.configure(loaded.declaration.prefix, loaded.declaration.max_queued)
+        theirs = stored_of(loaded)
+        own = once.org(theirs.org).jobs.repository(loaded.id)
+        stored_of(own).handlers |= theirs.handlers
+        stored_of(own).configure(theirs.declaration.prefix, theirs.declaration.max_queued)
         repositories.append(own)
     return repositories

@@ -10,6 +10,7 @@ from onceward import jsontext
 from onceward.errors import NotFound
 from onceward.http.replies import json_reply
 from onceward.jobs import Message, Repository
+from onceward.jobs.repository import stored_of
 from onceward.jobs.request import is_name
 from onceward.jobs.wire import job_body
 from onceward.keys.outcome import Outcome
@@ -94,7 +95,8 @@ async def list_job_responses(call: Call) -> Outcome:
 async def get_job(call: Call) -> Outcome:
     """Read a job as it is now."""
     repository = await _repository(call)
-    return json_reply(200, Raw(job_body(*await repository.look_up(call.path_params["id"]))))
+    found = await stored_of(repository).look_up(call.path_params["id"])
+    return json_reply(200, Raw(job_body(*found)))
 
 
 async def _repository(call: Call) -> Repository:

@@ -5,6 +5,8 @@ from collections.abc import Collection, Sequence
 from onceward.store.postgres.sql import Sql
 from onceward.store.tables.events import PAGE_BYTES
 from onceward.store.tables.jobs import (
+    BATCH_BYTES,
+    Batch,
     DiscardRecord,
     JobRecord,
     RepositoryRecord,
@@ -59,26 +61,36 @@ class PostgresJobs:
         )
         return [decode_repository(record) for (record,) in rows]
 
-    def get(self, repository: str, ids: Collection[str]) -> list[JobRecord]:
+    def get(self, repository: str, ids: Collection[str]) -> Batch:
         names = _array([f"{repository}/{id}" for id in ids])
-        return self._jobs("get_jobs($1::text::text[])", names)
+        return self._jobs("get_jobs($1::text::text[], $2)", names)
 
-    def ready(self, repository: str, job_type: str, limit: int) -> list[JobRecord]:
-        return self._jobs("ready_jobs($1, $2)", f"{repository}/{job_type}", limit)
+    def ids_from(self, repository: str, start: str, above: str, limit: int) -> list[str]:
+        rows = self._sql.rows(
+            """SELECT name FROM onceward.jobs WHERE name >= $1::text AND name < $1::text || '~'
+            AND name > $3 ORDER BY name LIMIT $2""",
+            *(f"{repository}/{start}", limit, f"{repository}/{above}"),
+        )
+        return [name.partition("/")[2] for (name,) in rows]
 
-    def due(self, repository: str, now: int, limit: int) -> list[JobRecord]:
-        return self._jobs("due_jobs($1, $2, $3)", repository, now, limit)
+    def ready(self, repository: str, job_type: str, limit: int) -> Batch:
+        return self._jobs("ready_jobs($1, $2, $3)", f"{repository}/{job_type}", limit)
+
+    def due(self, repository: str, now: int, limit: int) -> Batch:
+        return self._jobs("due_jobs($1, $2, $3, $4)", repository, now, limit)
 
     def overdue_repositories(self, now: int) -> list[tuple[str, str]]:
         return self._sql.rows(
             """SELECT org, id FROM onceward.repositories
-            WHERE onceward.due_jobs(id, $1, 1) IS NOT NULL""",
+            WHERE (
+                SELECT min(due_at) FROM onceward.jobs WHERE repository = id AND due_at IS NOT NULL
+            ) <= $1""",
             now,
         )
 
-    def newest(self, repository: str, statuses: Sequence[str], limit: int) -> list[JobRecord]:
-        call = "newest_jobs($1, $2::text::text[], $3)"
-        return self._jobs(call, repository, _array(statuses), limit)
+    def newest(self, repository: str, statuses: Sequence[str], below: int, limit: int) -> Batch:
+        call = "newest_jobs($1, $2::text::text[], $3, $4, $5)"
+        return self._jobs(call, repository, _array(statuses), below, limit)
 
     def save(
         self,
@@ -106,17 +118,19 @@ class PostgresJobs:
         )
         return added > 0
 
-    def discards(self, repository: str, id_digest: bytes | None, limit: int) -> list[DiscardRecord]:
+    def discards(
+        self, repository: str, id_digest: bytes | None, below: int, limit: int
+    ) -> list[DiscardRecord]:
         rows = self._sql.rows(
             """SELECT record FROM onceward.discards
             WHERE repository = $1 AND ($2::bytea IS NULL OR id_digest = $2)
-            ORDER BY position DESC LIMIT $3""",
-            *(repository, id_digest, limit),
+            AND position < $4 ORDER BY position DESC LIMIT $3""",
+            *(repository, id_digest, limit, below),
         )
         return [decode_discard(record) for (record,) in rows]
 
-    def _jobs(self, call: str, *parameters: object) -> list[JobRecord]:
-        return decode_jobs(self._sql.value(f"SELECT onceward.{call}", *parameters))
+    def _jobs(self, call: str, *parameters: object) -> Batch:
+        return decode_jobs(self._sql.value(f"SELECT onceward.{call}", *parameters, BATCH_BYTES))
 
 
 def _array(values: Sequence[object]) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Collection, Sequence
 from onceward.store.sqlite.sql import Sql
 from onceward.store.tables.events import PAGE_BYTES
 from onceward.store.tables.jobs import (
+    BATCH_BYTES,
+    Batch,
     DiscardRecord,
     JobRecord,
     RepositoryRecord,
@@ -26,11 +28,19 @@ ON CONFLICT (name) DO UPDATE SET
 """
 
 _NEWEST = """
-SELECT record FROM onceward_jobs WHERE rowid IN (
-    SELECT j.rowid FROM json_each(?2) CROSS JOIN onceward_jobs j ON j.rowid IN (
-        SELECT rowid FROM onceward_jobs WHERE repository = ?1 AND status = value
-        ORDER BY number DESC LIMIT ?3
-    ) ORDER BY number DESC LIMIT ?3
+json_each(?2) CROSS JOIN onceward_jobs j ON j.rowid IN (
+    SELECT rowid FROM onceward_jobs WHERE repository = ?1 AND status = value AND number < ?3
+    ORDER BY number DESC LIMIT ?4
+) ORDER BY number DESC LIMIT ?4
+"""
+
+# The sizes are summed apart from the records, which `length` does not read.
+_FIRST_BATCH = f"""
+SELECT CAST(group_concat(record) AS BLOB) FROM onceward_jobs WHERE rowid IN (
+    SELECT place FROM (
+        SELECT place, sum(size) OVER (ROWS UNBOUNDED PRECEDING) - size AS before
+        FROM (SELECT j.rowid AS place, length(record) AS size FROM {{chosen}})
+    ) WHERE before < {BATCH_BYTES}
 )
 """
 
@@ -70,23 +80,29 @@ class SqliteJobs:
         )
         return [decode_repository(record) for (record,) in rows]
 
-    def get(self, repository: str, ids: Collection[str]) -> list[JobRecord]:
+    def get(self, repository: str, ids: Collection[str]) -> Batch:
         return self._jobs(
-            "SELECT record FROM json_each(?2) CROSS JOIN onceward_jobs ON name = ?1 || value",
+            "json_each(?2) CROSS JOIN onceward_jobs j ON name = ?1 || value",
             *(f"{repository}/", encode(list(ids)).decode()),
         )
 
-    def ready(self, repository: str, job_type: str, limit: int) -> list[JobRecord]:
+    def ids_from(self, repository: str, start: str, above: str, limit: int) -> list[str]:
+        rows = self._sql.rows(
+            "SELECT name FROM onceward_jobs WHERE name >= max(?1, ?3) AND name < ?1 || '~' "
+            "AND name != ?3 ORDER BY name LIMIT ?2",
+            *(f"{repository}/{start}", limit, f"{repository}/{above}"),
+        )
+        return [name.partition("/")[2] for (name,) in rows]
+
+    def ready(self, repository: str, job_type: str, limit: int) -> Batch:
         return self._jobs(
-            "SELECT record FROM onceward_jobs WHERE queue = ? "
-            "ORDER BY priority DESC, number LIMIT ?",
+            "onceward_jobs j WHERE queue = ? ORDER BY priority DESC, number LIMIT ?",
             *(f"{repository}/{job_type}", limit),
         )
 
-    def due(self, repository: str, now: int, limit: int) -> list[JobRecord]:
+    def due(self, repository: str, now: int, limit: int) -> Batch:
         return self._jobs(
-            "SELECT record FROM onceward_jobs WHERE repository = ? AND due_at <= ? "
-            "ORDER BY due_at LIMIT ?",
+            "onceward_jobs j WHERE repository = ? AND due_at <= ? ORDER BY due_at LIMIT ?",
             *(repository, now, limit),
         )
 
@@ -97,8 +113,8 @@ class SqliteJobs:
             now,
         )
 
-    def newest(self, repository: str, statuses: Sequence[str], limit: int) -> list[JobRecord]:
-        return self._jobs(_NEWEST, repository, encode(statuses).decode(), limit)
+    def newest(self, repository: str, statuses: Sequence[str], below: int, limit: int) -> Batch:
+        return self._jobs(_NEWEST, repository, encode(statuses).decode(), below, limit)
 
     def save(
         self,
@@ -128,15 +144,16 @@ class SqliteJobs:
         )
         return added > 0
 
-    def discards(self, repository: str, id_digest: bytes | None, limit: int) -> list[DiscardRecord]:
+    def discards(
+        self, repository: str, id_digest: bytes | None, below: int, limit: int
+    ) -> list[DiscardRecord]:
         rows = self._sql.rows(
             f"""SELECT record FROM onceward_discards
             WHERE repository = ?1 AND {"id_digest = ?2" if id_digest else "?2 IS NULL"}
-            ORDER BY position DESC LIMIT ?3""",
-            *(repository, id_digest, limit),
+            AND position < ?4 ORDER BY position DESC LIMIT ?3""",
+            *(repository, id_digest, limit, below),
         )
         return [decode_discard(record) for (record,) in rows]
 
-    def _jobs(self, query: str, *parameters: object) -> list[JobRecord]:
-        joined = f"SELECT CAST(group_concat(record) AS BLOB) FROM ({query})"
-        return decode_jobs(self._sql.value(joined, *parameters))
+    def _jobs(self, chosen: str, *parameters: object) -> Batch:
+        return decode_jobs(self._sql.value(_FIRST_BATCH.format(chosen=chosen), *parameters))

@@ -5,13 +5,17 @@ positions in the log become visible in order, which those of a sequence would no
 """
 
 from collections.abc import Collection, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 from msgspec import Raw, Struct
 
+from onceward.store.uptime import grace_ms
+
 DEFAULT_PREFIX = "modigie"
 NULL = Raw(b"null")
+#: A read of jobs stops at the record that takes it past this.
+BATCH_BYTES = 8 * 1024 * 1024
 
 
 class TypeRecord(Struct, frozen=True):
@@ -60,6 +64,11 @@ class JobRecord(Struct, array_like=True, gc=False):
     #: The kind of reason, and its text.
     reason: tuple[str, str] | None = None
     result: Raw = NULL
+    lease_ms: int = 30_000
+
+    @property
+    def size(self) -> int:
+        return len(self.payload) + len(self.result)
 
     @property
     def is_ready(self) -> bool:
@@ -67,7 +76,9 @@ class JobRecord(Struct, array_like=True, gc=False):
 
     @property
     def due_at(self) -> int | None:
-        """When time alone next changes the job. One that has once started does not expire."""
+        """When the job next needs a look. One that has once started does not expire."""
+        if self.status == "processing" and self.held_until is not None:
+            return self.held_until - grace_ms(self.lease_ms)
         return self.expires_at if self.is_ready and not self.attempts else self.held_until
 
 
@@ -94,6 +105,16 @@ class DiscardRecord(Struct, array_like=True):
     reason_type: str
     message_id: str
     created_at: int
+    #: Where the request differs from the job that has its id.
+    differences: list[str] = []
+
+
+class Batch(NamedTuple):
+    """Jobs in any order. They are those that a read puts first, and never none if it finds one."""
+
+    jobs: list[JobRecord]
+    #: They reached `BATCH_BYTES`, so the read may have left some out.
+    is_full: bool
 
 
 class JobTable(Protocol):
@@ -105,18 +126,22 @@ class JobTable(Protocol):
 
     def repositories(self, org: str) -> list[RepositoryRecord]: ...
 
-    def get(self, repository: str, ids: Collection[str]) -> list[JobRecord]: ...
+    def get(self, repository: str, ids: Collection[str]) -> Batch: ...
 
-    def ready(self, repository: str, job_type: str, limit: int) -> list[JobRecord]:
-        """The next jobs by priority and then age, in any order."""
+    def ids_from(self, repository: str, start: str, above: str, limit: int) -> list[str]:
+        """The first ids that begin with `start` and sort after `above`, in order."""
 
-    def due(self, repository: str, now: int, limit: int) -> list[JobRecord]: ...
+    def ready(self, repository: str, job_type: str, limit: int) -> Batch:
+        """The next jobs by priority and then age."""
+
+    def due(self, repository: str, now: int, limit: int) -> Batch:
+        """The jobs that have been due the longest."""
 
     def overdue_repositories(self, now: int) -> list[tuple[str, str]]:
         """The org and id of each repository that has a job due."""
 
-    def newest(self, repository: str, statuses: Sequence[str], limit: int) -> list[JobRecord]:
-        """The newest jobs that have one of these statuses, in any order."""
+    def newest(self, repository: str, statuses: Sequence[str], below: int, limit: int) -> Batch:
+        """The newest jobs that have one of these statuses, and a number below the one given."""
 
     def save(
         self,
@@ -135,8 +160,10 @@ class JobTable(Protocol):
     def add_discard(self, discard: DiscardRecord) -> bool:
         """False if its key is known."""
 
-    def discards(self, repository: str, id_digest: bytes | None, limit: int) -> list[DiscardRecord]:
-        """Newest first."""
+    def discards(
+        self, repository: str, id_digest: bytes | None, below: int, limit: int
+    ) -> list[DiscardRecord]:
+        """Those whose position is below the one given, newest first."""
 
 
 encode = msgspec.json.Encoder().encode
@@ -149,9 +176,11 @@ _CHUNK_RESPONSES = 100
 _CHUNK_BYTES = 16_384
 
 
-def decode_jobs(joined: bytes | None) -> list[JobRecord]:
+def decode_jobs(joined: bytes | None) -> Batch:
     """Read records that the database has joined with commas, so that they travel as one value."""
-    return _decode_jobs(b"[%b]" % joined) if joined else []
+    if not joined:
+        return Batch([], False)
+    return Batch(_decode_jobs(b"[%b]" % joined), len(joined) >= BATCH_BYTES)
 
 
 def job_rows(repository: str, jobs: Collection[JobRecord]) -> list[tuple[Any, ...]]:

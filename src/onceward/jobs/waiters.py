@@ -44,21 +44,24 @@ def _resolve(futures: list[Any]) -> None:
             future.set_result(None)
 
 
-class Bell:
+class Waiters:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self.listeners: dict[Hashable, set[_Listener]] = {}
+        self._listeners: dict[Hashable, set[_Listener]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._listeners)
 
     async def until(
         self, topic: Hashable, look: Callable[[], Awaitable[R | None]], seconds: float
     ) -> R | None:
-        """Give what `look` finds or `ring` brings, or None if the time runs out first."""
+        """Give what `look` finds or `tell` brings, or None if the time runs out first."""
         deadline = time.monotonic() + seconds
         pause = _FIRST_POLL_SECONDS
         while True:
-            listener = _Listener()  # It listens before it looks, so that no ring is missed.
+            listener = _Listener()  # It listens before it looks, so that no news is missed.
             with self._lock:
-                self.listeners.setdefault(topic, set()).add(listener)
+                self._listeners.setdefault(topic, set()).add(listener)
             try:
                 found = await look()
                 if found is not None or (left := deadline - time.monotonic()) <= 0:
@@ -66,20 +69,22 @@ class Bell:
                 await listener.wait(min(pause, left))
             finally:
                 with self._lock:
-                    if others := self.listeners.get(topic):
+                    if others := self._listeners.get(topic):
                         others.discard(listener)
                         if not others:
-                            del self.listeners[topic]
+                            del self._listeners[topic]
             if listener.news is not None:
                 return listener.news  # type: ignore[no-any-return]
             pause = min(pause * 1.5, _SLOWEST_POLL_SECONDS)
 
-    def ring(self, news: dict[Hashable, object]) -> None:
+    def tell(self, news: dict[Hashable, object]) -> None:
         """News of None sends a topic's listeners to look again."""
         with self._lock:
-            rung = [(topic, self.listeners.pop(topic)) for topic in news if topic in self.listeners]
+            told = [
+                (topic, self._listeners.pop(topic)) for topic in news if topic in self._listeners
+            ]
         by_loop: dict[Any, list[Any]] = {}
-        for topic, listeners in rung:
+        for topic, listeners in told:
             for listener in listeners:
                 listener.news = news[topic]
                 if listener.loop:

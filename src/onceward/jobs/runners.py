@@ -1,17 +1,17 @@
 """The threads or tasks that run one job type in one worker.
 
 A job is marked as running before its handler starts, so a killed worker fails whatever it had
-taken. That is why a crew takes no job ahead of its free runners.
+taken. That is why a pool takes no job ahead of its free runners.
 """
 
 from __future__ import annotations
 
+import queue
 import threading
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 from onceward.jobs.handler import Handler, raised, returned
@@ -47,7 +47,7 @@ class Run:
         return Ending(self.job.id, self.job.owner, "enqueued")
 
 
-class Crew:
+class RunnerPool:
     """Runners touch only `_waiting`, `_done` and what the lock guards. The rest is the worker's."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Crew:
         self._lock = threading.Lock()
         self._runners = 0
         self._idle_threads = 0
-        self._wakeups: SimpleQueue[bool] = SimpleQueue()
+        self._wakeups: queue.SimpleQueue[bool] = queue.SimpleQueue()
         self._tasks: set[Task[None]] = set()
 
     @property
@@ -109,7 +109,7 @@ class Crew:
             endings.append(Ending(run.job.id, run.job.owner, "failed", _OVERDUE))
         return endings
 
-    def dismiss(self) -> None:
+    def close(self) -> None:
         for _ in range(self._concurrency):
             self._wakeups.put(False)
 

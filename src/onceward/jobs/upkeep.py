@@ -1,0 +1,49 @@
+"""Moves on the overdue jobs of every org. Workers do the same for their own repository."""
+
+import time
+
+from onceward import waiting
+from onceward.jobs.lifecycle import Overdue
+from onceward.jobs.stored import StoredRepository
+from onceward.meter import Meter
+from onceward.store.store import Store
+
+_IDLE_SECONDS = 10
+_WATCH_SECONDS = 0.25
+
+
+class JobUpkeep:
+    def __init__(self, store: Store, meter: Meter) -> None:
+        self._store = store
+        self._meter = meter
+        #: Kept while they have jobs due, since each knows how long the store has worked for.
+        self._overdue: dict[tuple[str, str], StoredRepository] = {}
+        self._idle_until = 0.0
+
+    async def pass_if_due(self) -> int:
+        """For the background thread, which calls often. Says how many jobs it moved on."""
+        if time.monotonic() < self._idle_until:
+            return 0
+        overdue = await self._pass()
+        if not (overdue.moved or overdue.late):
+            self._idle_until = time.monotonic() + _IDLE_SECONDS
+        return overdue.moved
+
+    async def finish(self) -> int:
+        """Move on every overdue job. A lapsed lease is first watched for its owner's word."""
+        moved = 0
+        while (overdue := await self._pass()).moved or overdue.lapsed:
+            moved += overdue.moved
+            if not overdue.moved:
+                await waiting.sleep(_WATCH_SECONDS)
+        return moved
+
+    async def _pass(self) -> Overdue:
+        names = await self._store.read(lambda tx: tx.jobs.overdue_repositories(tx.now))
+        repositories = self._overdue = {
+            (org, id): self._overdue.get((org, id))
+            or StoredRepository(org, self._store, self._meter, id)
+            for org, id in names
+        }
+        passes = [await repository.move_overdue() for repository in repositories.values()]
+        return Overdue(*map(sum, zip(*passes, strict=True)))
