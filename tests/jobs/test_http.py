@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -16,6 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from google.auth import crypt, jwt
 
 from onceward import Onceward
+from onceward.pubsub import push
 from tests.support.processes import TOKEN, serve
 from tests.support.pubsub import Application
 
@@ -147,10 +149,10 @@ def test_a_signed_push_needs_the_right_key_audience_and_account(sqlite_url, cert
     key = certificates.key
     with push_server(sqlite_url, certificates.server_port) as server, client_of(server) as client:
 
-        def push(token):
+        def pushed(token):
             return client.post(REQUESTS, json=envelope("r1"), headers=bearer(token)).status_code
 
-        assert [push(key.token()), push(key.token())] == [200, 200]
+        assert [pushed(key.token()), pushed(key.token())] == [200, 200]
         refused = [
             key.token(aud="https://other.example.test"),
             key.token(email="other@example.test"),
@@ -161,7 +163,7 @@ def test_a_signed_push_needs_the_right_key_audience_and_account(sqlite_url, cert
             *[Key("unknown").token()] * 20,
             "eyJ.not.jwt",
         ]
-        assert {push(token) for token in refused} == {401}
+        assert {pushed(token) for token in refused} == {401}
         assert certificates.fetches <= 3
         assert client.get(RESPONSES, headers=bearer(key.token())).status_code == 401
 
@@ -172,3 +174,22 @@ def test_a_push_is_retryable_while_the_certificates_are_out_of_reach(sqlite_url,
         for _ in range(2):
             headers = bearer(certificates.key.token())
             assert client.post(REQUESTS, json=envelope("r1"), headers=headers).status_code == 503
+
+
+def test_a_known_key_serves_for_a_day_while_its_certificates_are_out_of_reach(
+    certificates, monkeypatch
+):
+    url = f"http://127.0.0.1:{certificates.server_port}/certs"
+    verifier, key = push.PushVerifier(push.PushSender(AUDIENCE, ACCOUNT, url)), certificates.key
+
+    def verify_after(hours):
+        clock = SimpleNamespace(time=time.time, monotonic=lambda: hours * 3600)
+        monkeypatch.setattr(push, "time", clock)
+        verifier.verify(key.token())
+
+    verify_after(0)
+    key.public = object()
+    verify_after(2)
+    assert certificates.fetches == 2
+    with pytest.raises(push.CertsUnavailable):
+        verify_after(25)

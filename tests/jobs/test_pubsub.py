@@ -163,10 +163,8 @@ def test_nothing_is_lost_while_the_store_or_publishing_fails(
     with Bridge(repository, names), repository.worker():
         with monkeypatch.context() as store_down:
             store_down.setattr(once.store.backend, "run", lambda *_: fail(StoreUnavailable()))
-            give_back, returned = Broker.give_back, []
-            store_down.setattr(Broker, "give_back", lambda *a: returned.append(give_back(*a)))
-            app.publish("greet", "r1", person("Ada"))
-            eventually(lambda: len(returned) >= 2)
+            app.publish("greet", "r1", person("Ada")).result()
+            eventually(lambda: len(failures) >= 10)
         eventually(lambda: once.jobs.depth().outbox == 1)
         failures.clear()
         eventually(lambda: PubSubError in failures)

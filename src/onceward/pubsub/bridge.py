@@ -10,16 +10,17 @@ from typing import Self
 
 from onceward.errors import ConfigurationError, OncewardError
 from onceward.jobs.outbox import Outbox
-from onceward.jobs.repository import Repository
-from onceward.pubsub.broker import MAX_MESSAGES, Broker
+from onceward.jobs.repository import Repository, stored_of
+from onceward.pubsub.broker import MAX_MESSAGES, Broker, pauses
+from onceward.pubsub.held import Held
 from onceward.pubsub.names import Names
+from onceward.waiting import run_blocking
 
 log = logging.getLogger(__name__)
 
 #: One pull waits at Pub/Sub while another's messages are being stored.
 _PULLS_PER_TYPE = 2
-_FIRST_PAUSE_SECONDS = 0.1
-_LONGEST_PAUSE_SECONDS = 10.0
+_OTHER_PUBLISHER_SECONDS = 0.1
 _LAST_PUBLISH_SECONDS = 10.0
 
 
@@ -29,9 +30,9 @@ class Bridge:
     def __init__(self, repository: Repository, names: Names, *, pull_batch: int = 500) -> None:
         if not 0 <= pull_batch <= MAX_MESSAGES:
             raise ConfigurationError(f"pull_batch must be from 0 to {MAX_MESSAGES:,}.")
-        self._repository = repository
+        self._repository = stored = stored_of(repository)
         self._pull_batch = pull_batch
-        self._requests = {name: names.requests(repository.id, name) for name in repository.handlers}
+        self._requests = {name: names.requests(repository.id, name) for name in stored.handlers}
         self._responses = names.responses(repository.id)
         for paths in zip(*self._requests.values(), self._responses, strict=True):
             if len(set(paths)) < len(paths):
@@ -54,15 +55,16 @@ class Bridge:
         return pairs
 
     def check(self) -> None:
-        """Raise `ConfigurationError` if a topic or subscription is known to be missing."""
+        """Raise `ConfigurationError` if a topic or subscription is missing or closed to us."""
         with closing(Broker()) as broker:
             broker.check(self._responses[0], self._pulled.values())
 
     def start(self) -> Self:
+        """Check Pub/Sub, and begin to pull and publish in the background."""
         self.check()
-        self._repository.declare()
+        run_blocking(self._repository.declare())
         # A batch is stored whole, so one larger than the queue would never get in.
-        self._pull_batch = min(self._pull_batch, self._repository.record().max_queued)
+        self._pull_batch = min(self._pull_batch, run_blocking(self._repository.record()).max_queued)
         self._broker = broker = Broker()
         self._outbox = Outbox(self._repository, partial(broker.publish, self._responses[0]))
         self._publisher = _thread(self._publish_until_stopped)
@@ -91,15 +93,16 @@ class Bridge:
         self.stop()
 
     def _pull(self, job_type: str, subscription: str, busy: threading.Lock) -> None:
-        messages = self._broker.pull(subscription, self._pull_batch)
-        with busy:
-            try:
-                if messages:
-                    self._repository.receive(job_type, list(messages.values()))
-            except Exception:
-                self._broker.give_back(subscription, list(messages))
-                raise
-            self._broker.acknowledge(subscription, list(messages))
+        if not (messages := self._broker.pull(subscription, self._pull_batch)):
+            return
+        # Giving messages back would use up their delivery attempts, so they wait here instead.
+        with busy, Held(self._broker, subscription, messages) as held:
+
+            def store() -> None:
+                run_blocking(self._repository.receive(job_type, list(messages.values())))
+                held.done(*messages)
+
+            self._until_it_works(store)
 
     def _publish_until_stopped(self) -> None:
         self._repeat(partial(self._publish, wait_seconds=0.5))
@@ -114,20 +117,28 @@ class Bridge:
         if not self._outbox.has_work(wait_seconds):
             return False
         if not self._outbox.send_page():
-            time.sleep(_FIRST_PAUSE_SECONDS)
+            time.sleep(_OTHER_PUBLISHER_SECONDS)
         return True
 
     def _repeat(self, step: Callable[[], object]) -> None:
-        pause = 0.0
-        while not self._stopping.wait(pause):
+        while not self._stopping.is_set():
+            self._until_it_works(step)
+
+    def _until_it_works(self, step: Callable[[], object]) -> None:
+        """It gives up only when the bridge stops."""
+        for pause in pauses():
             try:
                 step()
-                pause = 0.0
+                return
             except Exception as error:
-                pause = min(max(pause * 2, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
                 if not self._stopping.is_set():
+                    level = (
+                        logging.ERROR if isinstance(error, ConfigurationError) else logging.WARNING
+                    )
                     trace = not isinstance(error, OncewardError)
-                    log.warning("Trying again in %.1f s: %s", pause, error, exc_info=trace)
+                    log.log(level, "Trying again in %.1f s: %s", pause, error, exc_info=trace)
+            if self._stopping.wait(pause):
+                return
 
 
 def _thread(work: Callable[[], None]) -> threading.Thread:

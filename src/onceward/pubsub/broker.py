@@ -16,6 +16,13 @@ _PUBLISH_BYTES = 3_000_000
 _CALL_SECONDS = 30
 #: How soon a message returns if its worker dies between pulling and storing it.
 _ACK_DEADLINE_SECONDS = 30
+_QUICK_CALL_SECONDS = 5
+_EDITOR = "roles/pubsub.editor"
+#: What using each kind of resource takes: the permission, and the smallest role that has it.
+_RIGHTS = {
+    "topics": ("pubsub.topics.publish", "roles/pubsub.publisher"),
+    "subscriptions": ("pubsub.subscriptions.consume", "roles/pubsub.subscriber"),
+}
 
 
 class PubSubError(OncewardError):
@@ -24,8 +31,22 @@ class PubSubError(OncewardError):
     code = "pubsub_error"
 
 
+class PubSubUnavailable(PubSubError):
+    """A failure of the kind that Google says to retry."""
+
+    retryable = True
+
+
 def missing_extra() -> ConfigurationError:
     return ConfigurationError("Pub/Sub needs Google's client: pip install 'onceward[pubsub]'.")
+
+
+def pauses() -> Iterator[float]:
+    """The seconds to wait before each retry."""
+    pause = 0.1
+    while True:
+        yield pause
+        pause = min(pause * 2, 10)
 
 
 class Broker:
@@ -39,6 +60,11 @@ class Broker:
             raise missing_extra() from None
         self._api: Any = google.pubsub_v1
         self._errors = exceptions
+        self._passing_errors = (
+            *(exceptions.Aborted, exceptions.Cancelled, exceptions.DeadlineExceeded),
+            *(exceptions.InternalServerError, exceptions.ResourceExhausted),
+            *(exceptions.ServiceUnavailable, exceptions.Unknown),
+        )
         try:
             self._publisher = pubsub_v1.PublisherClient()
             self._subscriber = pubsub_v1.SubscriberClient(**self._emulator_settings())
@@ -47,7 +73,7 @@ class Broker:
 
     def create(self, topic: str, subscription: str) -> None:
         """Make whichever of the two is missing."""
-        with self._calling(topic), suppress(self._errors.AlreadyExists):
+        with self._calling(topic, _EDITOR), suppress(self._errors.AlreadyExists):
             self._publisher.create_topic(name=topic, retry=None, timeout=_CALL_SECONDS)
         settings = {
             "name": subscription,
@@ -55,16 +81,30 @@ class Broker:
             "ack_deadline_seconds": _ACK_DEADLINE_SECONDS,
             "expiration_policy": {},  # Or it would be deleted after 31 idle days.
         }
-        with self._calling(subscription), suppress(self._errors.AlreadyExists):
+        with self._calling(subscription, _EDITOR), suppress(self._errors.AlreadyExists):
             self._subscriber.create_subscription(settings, retry=None, timeout=_CALL_SECONDS)
 
     def check(self, topic: str, subscriptions: Iterable[str]) -> None:
-        """Raise if one is known to be missing. A role may allow using them but not looking."""
-        lookups = [(self._publisher.get_topic, {"topic": topic})]
-        lookups += [(self._subscriber.get_subscription, {"subscription": s}) for s in subscriptions]
-        for look_up, request in lookups:
-            with suppress(PubSubError), self._calling(*request.values()):
-                look_up(request, retry=None, timeout=5)
+        """Raise if one is known to be missing, or closed to this account."""
+        lookups = [(self._publisher, "topic", topic)]
+        lookups += [(self._subscriber, "subscription", path) for path in subscriptions]
+        for client, kind, path in lookups:
+            # The roles that we need allow using them, but not looking at them.
+            with (
+                suppress(PubSubError),
+                self._calling(path),
+                suppress(self._errors.PermissionDenied),
+            ):
+                getattr(client, f"get_{kind}")(
+                    {kind: path}, retry=None, timeout=_QUICK_CALL_SECONDS
+                )
+            with suppress(PubSubError), self._calling(path):  # Emulators lack this call.
+                asked = {"resource": path, "permissions": [_rights(path)[0]]}
+                granted = client.test_iam_permissions(
+                    asked, retry=None, timeout=_QUICK_CALL_SECONDS
+                )
+                if not granted.permissions:
+                    raise _lacking(path)
 
     def pull(self, subscription: str, limit: int, seconds: float = 60) -> dict[str, Message]:
         """Messages by their ack ids. It may give none before the time is up."""
@@ -78,18 +118,20 @@ class Broker:
         return {}
 
     def acknowledge(self, subscription: str, ack_ids: Sequence[str]) -> None:
-        if ack_ids:
+        for part in _parts(ack_ids):
             with self._calling(subscription):
                 self._subscriber.acknowledge(
-                    subscription=subscription, ack_ids=ack_ids, retry=None, timeout=_CALL_SECONDS
+                    subscription=subscription, ack_ids=part, retry=None, timeout=_QUICK_CALL_SECONDS
                 )
 
-    def give_back(self, subscription: str, ack_ids: Sequence[str]) -> None:
-        """If this fails, the messages still return at their deadline."""
-        request = {"subscription": subscription, "ack_ids": ack_ids, "ack_deadline_seconds": 0}
-        if ack_ids:
-            with suppress(OncewardError), self._calling(subscription):
-                self._subscriber.modify_ack_deadline(request, retry=None, timeout=_CALL_SECONDS)
+    def set_deadline(self, subscription: str, ack_ids: Sequence[str], seconds: int) -> None:
+        """Zero gives the messages back, which uses up one of their delivery attempts."""
+        request = {"subscription": subscription, "ack_deadline_seconds": seconds}
+        for part in _parts(ack_ids):
+            with self._calling(subscription):
+                self._subscriber.modify_ack_deadline(
+                    request | {"ack_ids": part}, retry=None, timeout=_QUICK_CALL_SECONDS
+                )
 
     def publish(self, topic: str, messages: Iterable[Message | Response]) -> None:
         """Returns once Pub/Sub has all of them."""
@@ -126,15 +168,36 @@ class Broker:
         }
 
     @contextmanager
-    def _calling(self, path: str) -> Iterator[None]:
+    def _calling(self, path: str, role: str | None = None) -> Iterator[None]:
         try:
             yield
         except self._errors.NotFound:
             raise ConfigurationError(
                 f"Pub/Sub has no {path}. Create it with `onceward pubsub setup`."
             ) from None
+        except self._errors.PermissionDenied as error:
+            raise _lacking(path, role) from error
+        except self._errors.Unauthenticated as error:
+            raise ConfigurationError(f"Cannot sign in to Pub/Sub: {error}") from error
+        except self._passing_errors as error:
+            raise PubSubUnavailable(f"Pub/Sub failed on {path}: {error}") from error
         except self._errors.GoogleAPIError as error:
             raise PubSubError(f"Pub/Sub failed on {path}: {error}") from error
+
+
+def _parts(ack_ids: Sequence[str]) -> list[Sequence[str]]:
+    return [ack_ids[at : at + MAX_MESSAGES] for at in range(0, len(ack_ids), MAX_MESSAGES)]
+
+
+def _rights(path: str) -> tuple[str, str]:
+    return _RIGHTS[path.split("/")[-2]]
+
+
+def _lacking(path: str, role: str | None = None) -> ConfigurationError:
+    return ConfigurationError(
+        f"This account may not use {path}. Check that it exists, and grant the account "
+        f"{role or _rights(path)[1]} on it."
+    )
 
 
 def _message_of(message: Any) -> Message:

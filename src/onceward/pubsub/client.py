@@ -1,27 +1,40 @@
 """For an application that asks for jobs over Pub/Sub. It needs no store."""
 
+import logging
 import time
-from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, Self, TypeVar
+from weakref import WeakSet
 
 from onceward.jobs.model import DEFAULT_PRIORITY, JobRequest, Message, Response
 from onceward.jobs.request import check_name, each_checked, to_message
-from onceward.pubsub.broker import Broker
+from onceward.pubsub.broker import Broker, PubSubUnavailable, pauses
+from onceward.pubsub.held import Held
 from onceward.pubsub.names import Names
 from onceward.store.tables.jobs import DEFAULT_PREFIX
 from onceward.times import Duration, duration_ms
 
+log = logging.getLogger(__name__)
+
+R = TypeVar("R")
+
 _PULL_BATCH = 100
+_PUBLISH_SECONDS = 10
+#: A response whose handling takes longer is delivered again.
+_LONGEST_HOLD_SECONDS = 3600
 _LONGEST_PULL_SECONDS = 60
 
 
 class JobClient:
+    """Publishes a repository's requests and reads its responses. Use it in `with`."""
+
     def __init__(self, repository: str, names: Names, *, prefix: str = DEFAULT_PREFIX) -> None:
         self._repository = check_name("A repository's id", repository)
         self._names = names
         self._prefix = check_name("The prefix", prefix)
         self._broker = Broker()
-        self._closed = False
+        self._held: WeakSet[Held] = WeakSet()
 
     def submit(
         self,
@@ -36,6 +49,7 @@ class JobClient:
         self._publish([self._addressed(JobRequest(job_type, id, payload, priority, expire_after))])
 
     def submit_many(self, requests: Iterable[JobRequest | tuple[Any, ...]]) -> None:
+        """Publish many requests. If this raises, call it again with the same ones."""
         self._publish(each_checked(requests, self._addressed))
 
     def responses(self, idle: Duration | None = None) -> Iterator[Response]:
@@ -46,21 +60,24 @@ class JobClient:
         patience = float("inf") if idle is None else duration_ms("idle", idle) / 1000
         _, subscription = self._names.responses(self._repository)
         deadline = time.monotonic() + patience
+        # Leaving the loop costs each message in hand a delivery attempt, so batches start small.
+        limit = 1
         while (left := deadline - time.monotonic()) > 0:
-            pulled = self._broker.pull(subscription, _PULL_BATCH, min(left, _LONGEST_PULL_SECONDS))
-            handled = 0
-            try:
-                for message in pulled.values():
+            pull = partial(self._broker.pull, subscription, limit, min(left, _LONGEST_PULL_SECONDS))
+            if not (pulled := _retried(pull, deadline)):
+                continue
+            with Held(self._broker, subscription, pulled, _LONGEST_HOLD_SECONDS) as held:
+                self._held.add(held)
+                for ack_id, message in pulled.items():
                     yield Response.of(self._prefix, message.attributes, message.data)
-                    handled += 1
-                    deadline = time.monotonic() + patience
-            finally:
-                if not self._closed:
-                    self._broker.give_back(subscription, list(pulled)[handled:])
-                    self._broker.acknowledge(subscription, list(pulled)[:handled])
+                    held.done(ack_id)
+            deadline = time.monotonic() + patience
+            limit = min(limit * 2, _PULL_BATCH)
 
     def close(self) -> None:
-        self._closed = True
+        """Give back the responses that have not been handled, and disconnect."""
+        for held in list(self._held):
+            held.close()
         self._broker.close()
 
     def __enter__(self) -> Self:
@@ -75,4 +92,18 @@ class JobClient:
 
     def _publish(self, addressed: list[tuple[str, Message]]) -> None:
         for topic in dict(addressed):
-            self._broker.publish(topic, (message for to, message in addressed if to == topic))
+            messages = [message for to, message in addressed if to == topic]
+            publish = partial(self._broker.publish, topic, messages)
+            _retried(publish, time.monotonic() + _PUBLISH_SECONDS)
+
+
+def _retried(call: Callable[[], R], deadline: float) -> R:
+    waits = pauses()
+    while True:
+        try:
+            return call()
+        except PubSubUnavailable as error:
+            if time.monotonic() + (pause := next(waits)) > deadline:
+                raise
+            log.warning("Trying again in %.1f s: %s", pause, error)
+            time.sleep(pause)

@@ -1,5 +1,6 @@
 """Checks the token with which Pub/Sub signs a push."""
 
+import logging
 import threading
 import time
 from typing import Any
@@ -9,11 +10,15 @@ from msgspec import Struct
 from onceward.errors import OncewardError, Unauthorized
 from onceward.pubsub.broker import missing_extra
 
+log = logging.getLogger(__name__)
+
 GOOGLE_CERTS_URL = "https://www.googleapis.com/oauth2/v1/certs"
 
 _ISSUERS = ("accounts.google.com", "https://accounts.google.com")
 _CLOCK_SKEW_SECONDS = 30
 _CERTS_SECONDS = 3600
+#: While they cannot be fetched again, the last ones serve for this long.
+_STALE_CERTS_SECONDS = 24 * 3600
 #: Anyone can send a token that names a new key, so that must not cause a fetch each time.
 _REFETCH_SECONDS = 10
 _MAX_REMEMBERED = 1000
@@ -75,11 +80,15 @@ class PushVerifier:
     def _certs_with(self, key_id: str) -> dict[str, str]:
         with self._lock:
             now = time.monotonic()
-            stale = now > self._fetched_at + _CERTS_SECONDS
-            if (stale or key_id not in self._certs) and now > self._tried_at + _REFETCH_SECONDS:
+            wanted = now > self._fetched_at + _CERTS_SECONDS or key_id not in self._certs
+            if wanted and now > self._tried_at + _REFETCH_SECONDS:
                 self._tried_at = now
-                self._certs, self._fetched_at = self._fetch(), now
-            elif stale:
+                try:
+                    self._certs, self._fetched_at = self._fetch(), now
+                except CertsUnavailable as error:
+                    log.warning("%s", error)
+            is_cached = key_id in self._certs and now < self._fetched_at + _STALE_CERTS_SECONDS
+            if not is_cached and self._tried_at > self._fetched_at:
                 raise CertsUnavailable("The certificates for push tokens could not be fetched.")
             return self._certs
 
