@@ -61,7 +61,7 @@ def test_details_show_the_request_and_the_result_apart(once, repository, clock):
         assert [repository.wait(id).status for id in "ab"] == ["completed", "failed"]
     details = once.jobs.details("repositories/shop/jobs/a")
     assert (details.request, details.result, details.attempts) == ({"n": 1}, {"echo": {"n": 1}}, 1)
-    assert once.jobs.details("b").job.reason.title == "The job's handler raised an error"
+    assert once.jobs.details("b").job.reason.title == "The job failed"
     with pytest.raises(NotFound):
         once.jobs.details("a", "elsewhere")
     assert once.jobs.count_failed() == 1

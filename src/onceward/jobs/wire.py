@@ -15,7 +15,7 @@ _REASONS = {
     "JobRejectReason": (400, "error", "The request was rejected"),
     "JobExpireReason": (408, "warning", "The job expired"),
     "JobCancelByUserReason": (499, "info", "The job was canceled"),
-    "JobFailReason": (500, "error", "The job's handler raised an error"),
+    "JobFailReason": (500, "error", "The job failed"),
     "JobDeadlineExceededReason": (504, "error", "The job passed its deadline"),
     "JobResultNotStoredReason": (200, "warning", "The job's result was not kept"),
 }
