@@ -10,11 +10,20 @@ from torture.run import run
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The faults need Linux.")
 
 
-@pytest.mark.parametrize("store", ["sqlite", "postgres", "redis"])
-def test_the_guarantee_survives_every_kind_of_fault(store):
-    report = asyncio.run(run(store, operations=5000, faults=13, seed=1))
+@pytest.mark.parametrize(
+    ("store", "faults", "kinds"),
+    [
+        ("sqlite", 10, 7),
+        ("postgres", 15, 10),
+        ("redis", 15, 10),
+        ("postgres-standby", 5, 3),
+        ("redis-cluster", 5, 3),
+    ],
+)
+def test_the_guarantee_survives_every_kind_of_fault(store, faults, kinds):
+    report = asyncio.run(run(store, operations=5000, faults=faults, seed=1))
     assert not report.violations, str(report)
-    assert len(report.faults) == (5 if store == "sqlite" else 8)
+    assert len(report.faults) == kinds
     assert all(report.history.operations.values())
 
 

@@ -1,4 +1,4 @@
-"""Serve retrying clients through every door while faults strike, then check what happened.
+"""Serve retrying clients in every way that we offer while faults strike, then check what happened.
 
     make torture
     make torture ARGS="postgres --operations 20000 --faults 10"
@@ -14,7 +14,7 @@ import uvloop
 
 from torture.run import run
 from torture.sabotage import SABOTAGES
-from torture.stores import STORES
+from torture.stage import STORES
 
 
 def main():

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from onceward.keys.request import decode_label
 from onceward.waiting import run_blocking
-from torture.clients import UNKNOWN
+from torture.clients import UNKNOWN, route_of
 from torture.target import read_ledger
 
 
@@ -40,11 +40,16 @@ class Checker:
             self.require(False, "a key is neither done nor unknown", key)
         answered_then_unknown = []
         for key, answers in self._history.answers.items():
-            door, last = key.partition("-")[0], answers[-1]
+            last = answers[-1]
             replies = {answer for answer in answers if answer is not UNKNOWN}
             if last is UNKNOWN:
                 self.require(key in unknown, "an unknown key is not listed", key)
-                self.require(door in ("middleware", "proxy"), "this door allows no unknown", key)
+                self.require(route_of(key).may_turn_unknown, "this route allows no unknown", key)
+                self.require(
+                    effects.get(key) or self._lost_its_process(key),
+                    "a key is unknown though its work never began and its process lived",
+                    key,
+                )
                 answered_then_unknown += [key] * bool(replies)
             else:
                 self.require(key not in unknown, "a done key is listed as unknown", key)
@@ -61,6 +66,16 @@ class Checker:
         self.facts["keys answered with the store down, then unknown"] = len(answered_then_unknown)
         for key in answered_then_unknown[self._stage.effects.deferred :]:
             self.require(False, "a reply went out before its record", key)
+
+    def _lost_its_process(self, key):
+        timeline = self._stage.timeline
+        # The proxy cannot tell how far a request got in an upstream that died or went silent.
+        upstreams = self._stage.ports("upstream") if route_of(key).role == "proxy" else []
+        return any(
+            timeline.died_near(port, moment)
+            or any(timeline.struck_near(upstream, moment) for upstream in upstreams)
+            for port, moment in self._history.failed_tries[key]
+        )
 
     def _check_feed(self, tailed):
         stored, cursor = [], None
@@ -91,6 +106,9 @@ class Checker:
                     self.require(_from((200, data), effects.get(id, ())), "a job did not run", id)
                 else:
                     self.facts["jobs failed by a lost worker"] += 1
+                    if ran := self._stage.effects.workers.get(id):
+                        lost = self._stage.timeline.struck_near(*ran)
+                        self.require(lost, "a job failed though its worker lived", id)
 
     def _customers(self):
         cursor = ""

@@ -6,17 +6,29 @@ import itertools
 import json
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from tests.support.processes import TOKEN
 from torture.target import JOB_TYPE, REPOSITORY
 
-#: Each keyed door: the role that serves it, its path, and how many clients it has.
-KEYED_DOORS = {
-    "middleware": ("app", "/charge", 256),
-    "rerun": ("app", "/rerun", 8),
-    "proxy": ("proxy", "/charge", 32),
-    "atomic": ("app", "/transfer", 2),
-    "server": ("server", "/v1/customers", 4),
+
+class Route(NamedTuple):
+    role: str
+    path: str
+    clients: int
+    may_turn_unknown: bool = False
+    needs_sql: bool = False
+
+
+#: A key starts with the name of its route.
+ROUTES = {
+    "middleware": Route("app", "/charge", 256, may_turn_unknown=True),
+    "rerun": Route("app", "/rerun", 8),
+    "cancelled": Route("app", "/impatient", 16, may_turn_unknown=True),
+    "prefork": Route("prefork", "/charge", 8, may_turn_unknown=True),
+    "proxy": Route("proxy", "/charge", 32, may_turn_unknown=True),
+    "atomic": Route("app", "/transfer", 2, needs_sql=True),
+    "server": Route("server", "/v1/customers", 4, needs_sql=True),
 }
 UNKNOWN = "unknown"
 
@@ -26,13 +38,20 @@ _SENT_TWICE_AT_ONCE = 0.03
 _JOBS = f"/v1/repositories/{REPOSITORY}/jobTypes/{JOB_TYPE}/requests"
 
 
+def route_of(key):
+    return ROUTES[key.partition("-")[0]]
+
+
 class History:
-    def __init__(self):
+    def __init__(self, timeline):
+        self.timeline = timeline
         self.operations = Counter()
         self.requests = 0
         self.dropped_replies = 0
         #: For each key, every final answer in order: (status, body) or UNKNOWN.
         self.answers = defaultdict(list)
+        #: For each key, the requests that came to nothing: the port, and when they were sent.
+        self.failed_tries = defaultdict(list)
         self.event_ids = set()
         self.job_ids = set()
         self.unexpected = []
@@ -42,7 +61,7 @@ class Connection:
     """Just enough HTTP/1.1, since a full client would take the processors from the servers."""
 
     def __init__(self, port):
-        self._port = port
+        self.port = port
         self._writer = None
 
     async def post(self, path, key, body, hang_up):
@@ -50,7 +69,7 @@ class Connection:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 if self._writer is None:
                     self._reader, self._writer = await asyncio.open_connection(
-                        "127.0.0.1", self._port
+                        "127.0.0.1", self.port
                     )
                 key_line = f"idempotency-key: {key}\r\n" if key else ""
                 self._writer.write(
@@ -61,7 +80,10 @@ class Connection:
                 if not hang_up:
                     head = (await self._reader.readuntil(b"\r\n\r\n")).lower()
                     length = head.partition(b"content-length: ")[2].partition(b"\r")[0]
-                    return int(head[9:12]), await self._reader.readexactly(int(length or 0))
+                    body = await self._reader.readexactly(int(length or 0))
+                    if b"connection: close" in head:
+                        self.close()
+                    return int(head[9:12]), body
         except (OSError, EOFError, RuntimeError):
             pass
         self.close()
@@ -75,7 +97,8 @@ class Connection:
 
 class Client:
     def __init__(self, ports, history, chance):
-        self._connections = [Connection(port) for port in ports]
+        # Behind a lone port are several forked workers, which a second connection can reach.
+        self._connections = [Connection(port) for port in (ports[0], ports[-1])]
         self._history = history
         self._chance = chance
         chance.shuffle(self._connections)
@@ -94,6 +117,7 @@ class Client:
             hang_up = faulty and self._chance.random() < _REPLIES_DROPPED
             history.requests += 1
             history.dropped_replies += hang_up
+            sent_at = history.timeline.now()
             if reply := await connection.post(path, key, body, hang_up):
                 status, text = reply
                 if status in (200, 402):
@@ -103,12 +127,12 @@ class Client:
                 if status not in (408, 502, 503, 504) and b"request_in_progress" not in text:
                     history.unexpected.append(f"{path} {key}: {status} {text[:200]}")
                     return reply
+            history.failed_tries[key].append((connection.port, sent_at))
             await asyncio.sleep(min(0.02 * tries, 0.3))
         raise AssertionError
 
     async def keyed(self, key, faulty=True):
-        path = KEYED_DOORS[key.partition("-")[0]][1]
-        answers = await self.send(path, key, f'{{"name":"{key}"}}', faulty)
+        answers = await self.send(route_of(key).path, key, f'{{"name":"{key}"}}', faulty)
         self._history.answers[key] += answers
 
     async def ingest(self, name):
@@ -132,8 +156,12 @@ class Client:
 
 
 def workloads(keys_only):
-    """Each door's name, role, number of clients, and operation."""
-    keyed = [(door, role, n, Client.keyed) for door, (role, _, n) in KEYED_DOORS.items()]
+    """Each workload's name, role, number of clients, and operation."""
+    keyed = [
+        (name, route.role, route.clients, Client.keyed)
+        for name, route in ROUTES.items()
+        if not (keys_only and route.needs_sql)
+    ]
     if keys_only:
-        return keyed[:3]
+        return keyed
     return [*keyed, ("ingest", "server", 32, Client.ingest), ("job", "server", 24, Client.job)]

@@ -6,12 +6,12 @@ import random
 import re
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 
 from onceward import StoreUnavailable
 from torture.checker import Checker
-from torture.clients import KEYED_DOORS, Client, History, workloads
+from torture.clients import Client, History, workloads
 from torture.stage import Stage
 from torture.target import LEASE_SECONDS
 
@@ -73,6 +73,7 @@ async def run(store, operations, faults, seed, sabotage=None):
         stage.effects.close()
         checker = Checker(stage, trial.history)
         await asyncio.to_thread(checker.check, trial.feed)
+        await asyncio.to_thread(stage.once.close)
     seconds = time.monotonic() - started
     output = "".join(target.output for target in stage.targets)
     exceptions = Counter(_EXCEPTION.findall(output))
@@ -87,20 +88,22 @@ class _Trial:
         self._operations = operations
         self._chance = random.Random(seed)
         self._loading = True
-        self.history = History()
+        self.history = History(stage.timeline)
         self.faults = Counter()
         self.feed = []
 
     async def load(self, faults):
         async with asyncio.TaskGroup() as clients:
-            for door, role, count, operation in workloads(self._stage.keys_only):
+            for name, role, count, operation in workloads(self._stage.keys_only):
                 numbers = itertools.count()
                 for _ in range(count):
-                    clients.create_task(self._operate(door, role, operation, numbers))
+                    clients.create_task(self._operate(name, role, operation, numbers))
             # Two streams, so that a process and its store are sometimes struck together.
             await asyncio.gather(
                 self._strike(self._stage.process_faults, faults - faults * 2 // 5),
-                self._strike(self._stage.store.faults, faults * 2 // 5),
+                self._strike(
+                    self._stage.store.faults, faults * 2 // 5, self._stage.timeline.stopped
+                ),
             )
             await self._until_done(self._operations)
             self._loading = False
@@ -124,8 +127,8 @@ class _Trial:
                     await client.keyed(key, faulty=False)
 
         async with asyncio.TaskGroup() as clients:
-            for door, (role, _, count) in KEYED_DOORS.items():
-                keys = iter([key for key in self.history.answers if key.startswith(door)])
+            for name, role, count, _ in workloads(self._stage.keys_only):
+                keys = iter([key for key in self.history.answers if key.startswith(name)])
                 for _ in range(count * 2):
                     clients.create_task(ask(role, keys))
 
@@ -148,18 +151,19 @@ class _Trial:
     def _client(self, role):
         return Client(self._stage.ports(role), self.history, self._chance)
 
-    async def _operate(self, door, role, operation, numbers):
+    async def _operate(self, name, role, operation, numbers):
         with closing(self._client(role)) as client:
             while self._loading:
-                await operation(client, f"{door}-{next(numbers)}")
-                self.history.operations[door] += 1
+                await operation(client, f"{name}-{next(numbers)}")
+                self.history.operations[name] += 1
 
-    async def _strike(self, kinds, count):
+    async def _strike(self, kinds, count, around=nullcontext):
         """Spread the faults evenly over the operations."""
         for number, fault in zip(range(count), itertools.cycle(kinds)):
             await self._until_done(self._operations * (number + 0.5) / count)
             await asyncio.sleep(self._chance.uniform(0.1, 0.6))
-            await fault(self._chance)
+            with around():
+                await fault(self._chance)
             self.faults[fault.__name__] += 1
 
     async def _until_done(self, operations):

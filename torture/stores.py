@@ -33,21 +33,24 @@ def writes_failing(pids, user=None):
 class SqliteStore:
     def __init__(self, stage):
         self._stage = stage
-        self.faults = [self.full_disk, self.write_lock_held]
+        self.faults = [self.full_disk, self.write_lock_held, stage.started_during_outage]
 
     async def start(self):
         self._path = self._stage.folder / "torture.db"
         self.direct_url = self.url = f"sqlite:///{self._path}"
 
     async def full_disk(self, chance):
-        with writes_failing([target.process.popen.pid for target in self._stage.targets]):
+        with writes_failing([pid for target in self._stage.targets for pid in target.pids]):
             await asyncio.sleep(chance.uniform(0.2, 1))
 
     async def write_lock_held(self, chance):
+        await self.hang(outage_seconds(chance, longer_than=5))
+
+    async def hang(self, seconds):
         connection = sqlite3.connect(self._path, timeout=60, check_same_thread=False)
         with closing(connection):
             await asyncio.to_thread(connection.execute, "BEGIN IMMEDIATE")
-            await asyncio.sleep(_outage_seconds(chance, longer_than=5))
+            await asyncio.sleep(seconds)
 
 
 class _ServerStore:
@@ -59,6 +62,7 @@ class _ServerStore:
             self.connections_cut,
             self.connections_stalled,
             self.cut_after_commit,
+            stage.started_during_outage,
         ]
 
     async def start(self):
@@ -79,7 +83,10 @@ class _ServerStore:
         self._relay.cut()
 
     async def connections_stalled(self, chance):
-        await self._relay.stall(_outage_seconds(chance, longer_than=10))
+        await self.hang(outage_seconds(chance, longer_than=10))
+
+    async def hang(self, seconds):
+        await self._relay.stall(seconds)
 
     async def cut_after_commit(self, chance):
         await self._relay.drop_replies_to(self.commits, chance.uniform(0.05, 0.5))
@@ -89,14 +96,13 @@ class PostgresStore(_ServerStore):
     commits = (b"COMMIT", b"claim_keys", b"claim_new_keys", b"finish_keys")
 
     def launch(self):
-        server = Postgres("max_wal_size=256MB", "shared_buffers=512MB", "max_connections=200")
+        server = launch_postgres()
         self.direct_url = server.url("postgres")
         return server
 
     def pids(self):
-        leader = Path(self.server.folder, "data/postmaster.pid").read_text().split()[0]
-        children = Path(f"/proc/{leader}/task/{leader}/children").read_text().split()
-        return [int(pid) for pid in (leader, *children)]
+        leader = int(Path(self.server.folder, "data/postmaster.pid").read_text().split()[0])
+        return [leader, *children_of(leader)]
 
     def restart(self):
         with suppress(AssertionError):  # It may have stopped by itself.
@@ -120,9 +126,17 @@ class RedisStore(_ServerStore):
         self.server.start()
 
 
-def _outage_seconds(chance, longer_than):
+def launch_postgres(*settings, **options):
+    sizes = "max_wal_size=256MB", "shared_buffers=512MB", "max_connections=300"
+    return Postgres(*sizes, *settings, **options)
+
+
+def children_of(pid):
+    with suppress(FileNotFoundError):
+        return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+    return []
+
+
+def outage_seconds(chance, longer_than):
     """Mostly brief, and now and then past the time for which the product waits."""
     return longer_than + 1 if chance.random() < 0.1 else chance.uniform(0.1, 1)
-
-
-STORES = {"sqlite": SqliteStore, "postgres": PostgresStore, "redis": RedisStore}

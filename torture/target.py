@@ -1,4 +1,4 @@
-"""The processes that faults strike: python -m torture.target ROLE PORT.
+"""The processes that faults strike: python -m torture.target ROLE.
 
 Each effect is a line written to a pipe that the checker reads, so it owes nothing to the store.
 """
@@ -7,6 +7,7 @@ import asyncio
 import json
 import logging
 import os
+import random
 import secrets
 import signal
 import sqlite3
@@ -14,6 +15,7 @@ import sys
 import threading
 import time
 from contextlib import closing
+from functools import cache
 
 import psycopg
 import uvicorn
@@ -28,8 +30,13 @@ LEASE_SECONDS = 2
 REPOSITORY, JOB_TYPE = "torture", "work"
 
 
+@cache
+def _effects():
+    return os.open(os.environ["TORTURE_EFFECTS"], os.O_WRONLY)
+
+
 def note(*words):
-    os.write(effects, f"{' '.join(words)}\n".encode())
+    os.write(_effects(), f"{' '.join(words)}\n".encode())
 
 
 def effect(key, kind="effect"):
@@ -62,12 +69,39 @@ async def rerunnable(scope, receive, send):
     await JSONResponse(done)(scope, receive, send)
 
 
+def refusal(error):
+    return JSONResponse({"code": error.code}, error.status)
+
+
+def impatient(once):
+    """Half of its calls are cancelled at some moment, most often while the claim is on its way."""
+
+    @once.idempotent("impatient", key=lambda key: key, lease=LEASE_SECONDS, wait=1)
+    async def work(key: str) -> dict:
+        done = effect(key)
+        if key.endswith("7"):
+            await asyncio.sleep(0.01)
+        return done
+
+    async def app(scope, receive, send):
+        try:
+            async with asyncio.timeout(random.choice([None, 10 ** random.uniform(-4, -1)])):
+                reply = JSONResponse(await work(key_of(scope)))
+        except TimeoutError:
+            reply = JSONResponse({"code": "cancelled"}, 504)
+        except OncewardError as error:
+            reply = refusal(error)
+        await reply(scope, receive, send)
+
+    return app
+
+
 def connect(url):
     if url.startswith("sqlite"):
         connection = sqlite3.connect(url.removeprefix("sqlite:///"), isolation_level=None)
         connection.execute("PRAGMA synchronous = FULL")
         return connection
-    return psycopg.connect(url, autocommit=True, connect_timeout=5)
+    return psycopg.connect(url, autocommit=True, connect_timeout=5, target_session_attrs="primary")
 
 
 def ledger(once, url):
@@ -95,7 +129,7 @@ def ledger(once, url):
         try:
             reply = JSONResponse(await asyncio.to_thread(transfer, key_of(scope)))
         except OncewardError as error:
-            reply = JSONResponse({"code": error.code}, error.status)
+            reply = refusal(error)
         # PostgreSQL reports a file size limit, which stands for a full disk, as an internal error.
         except (sqlite3.OperationalError, psycopg.OperationalError, psycopg.errors.InternalError_):
             reply = JSONResponse({"code": "database_down"}, 503)
@@ -115,6 +149,7 @@ def serve_app(url, port):
     routes = {
         "/charge": IdempotencyMiddleware(charge, **options),
         "/rerun": IdempotencyMiddleware(rerunnable, on_crash="rerun", **options),
+        "/impatient": impatient(once),
         "/transfer": ledger(once, url),
     }
 
@@ -128,9 +163,14 @@ def listen(app, port):
     uvicorn.run(app, host="127.0.0.1", port=port, lifespan="off", log_level="warning")
 
 
-def repository_of(once, handler=lambda payload: effect(payload["key"])):
+def handle(payload):
+    note("worker", payload["key"], os.environ["TORTURE_PORT"])
+    return effect(payload["key"])
+
+
+def repository_of(once):
     repository = once.jobs.repository(REPOSITORY)
-    repository.job(JOB_TYPE)(handler)
+    repository.job(JOB_TYPE)(handle)
     return repository
 
 
@@ -146,16 +186,24 @@ def note_deferred(record):
     return True
 
 
-def main(role, port):
+def prepare():
+    """Set this process up as the stage asks, and give the run's settings."""
     settings = json.loads(os.environ["TORTURE"])
-    url = settings["url"]
     if skew := float(os.environ.get("TORTURE_SKEW", 0)):
         true_time, true_time_ns = time.time, time.time_ns
         time.time = lambda: true_time() + skew
         time.time_ns = lambda: true_time_ns() + int(skew * 1e9)
     if settings["sabotage"]:
         SABOTAGES[settings["sabotage"]]()
-    logging.getLogger("onceward.keys.attempt").addFilter(note_deferred)
+    printer = logging.StreamHandler()
+    printer.addFilter(note_deferred)
+    logging.getLogger("onceward").addHandler(printer)
+    return settings
+
+
+def main(role):
+    settings = prepare()
+    url, port = settings["url"], os.environ["TORTURE_PORT"]
     common = ["--store", url, "--port", port]
     match role:
         case "app":
@@ -172,5 +220,4 @@ def main(role, port):
 
 
 if __name__ == "__main__":
-    effects = os.open(os.environ["TORTURE_EFFECTS"], os.O_WRONLY)
-    main(*sys.argv[1:])
+    main(sys.argv[1])
