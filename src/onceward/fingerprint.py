@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import sys
 from collections.abc import Mapping, Set
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
@@ -179,4 +180,31 @@ def _scalar(value: object) -> object:
             return ["duration", value // _MICROSECOND]
         case PurePath():
             return ["path", value.as_posix()]
+    if name := _sentinel_name(value):
+        return ["sentinel", name]
     raise InvalidInput(f"A value of type {type(value).__qualname__} has no stable form.")
+
+
+def _sentinel_name(value: object) -> str | None:
+    """A library's marker for "not given" holds nothing, so its name says all there is to say."""
+    kind = type(value)
+    if isinstance(value, type):  # As Django REST framework's `empty` is.
+        has_parts = any(name[:2] != "__" or callable(part) for name, part in vars(value).items())
+        return None if has_parts or value.__bases__ != (object,) else value.__qualname__
+    if kind.__name__.lower().endswith("sentinel") and " at 0x" not in repr(value):
+        return f"{kind.__name__} {value!r}"
+    try:  # How it would be pickled also shows the state of a type that is written in C.
+        recipe = value.__reduce_ex__(2)
+    except Exception:
+        return None
+    if kind is object or callable(value):
+        return None
+    if isinstance(recipe, str):
+        return recipe
+    if recipe[1] not in ((), (kind,)) or any(recipe[2:]):
+        return None
+    if not value:
+        return kind.__qualname__
+    # Only a name in its own module tells it from other instances.
+    names = vars(sys.modules.get(kind.__module__, kind))
+    return min((name for name, found in list(names.items()) if found is value), default=None)

@@ -4,11 +4,19 @@ Logic is written once, as coroutines. Everything that they await asks `is_blocki
 `run_blocking`, waits on the calling thread instead of suspending. So no event loop is needed.
 """
 
+from __future__ import annotations
+
+import sys
+import threading
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import wraps
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop, Future
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
@@ -19,14 +27,15 @@ is_blocking = _blocking.get
 
 def run_blocking(coroutine: Coroutine[Any, Any, R]) -> R:
     """Run one of our coroutines to its end on this thread."""
-    token = _blocking.set(True)
+    was_blocking = is_blocking()
     try:
+        _blocking.set(True)
         coroutine.send(None)
     except StopIteration as finished:
         result: R = finished.value
         return result
     finally:
-        _blocking.reset(token)
+        _blocking.set(was_blocking)
     coroutine.close()
     raise RuntimeError("A blocking call awaited something that needs an event loop.")
 
@@ -38,6 +47,58 @@ async def sleep(seconds: float) -> None:
         import asyncio  # Slow to load, and blocking programs never need it.
 
         await asyncio.sleep(seconds)
+
+
+def running_loop() -> AbstractEventLoop | None:
+    """None for a blocking caller, who is spared the import of asyncio."""
+    return None if is_blocking() else sys.modules["asyncio"].get_running_loop()
+
+
+class Waiter:
+    """One caller, on a loop or blocking, whom any thread may `wake` once."""
+
+    __slots__ = ("future", "gate", "loop")
+
+    def __init__(self, loop: AbstractEventLoop | None) -> None:
+        self.loop = loop
+        if loop:
+            self.future: Future[None] = loop.create_future()
+        else:
+            self.gate = threading.Lock()
+            self.gate.acquire()
+
+    def block(self) -> None:
+        self.gate.acquire()
+
+    async def wait(self, seconds: float) -> None:
+        """Until it is woken, or the time has passed."""
+        if not self.loop:
+            self.gate.acquire(timeout=seconds)
+        elif not self.future.done():
+            timer = self.loop.call_later(seconds, _resolve, [self.future])
+            try:
+                await self.future
+            finally:
+                timer.cancel()
+
+
+def wake(waiters: Iterable[Waiter]) -> None:
+    """Each loop is woken once, for all of its waiters."""
+    by_loop: dict[AbstractEventLoop, list[Future[None]]] = {}
+    for waiter in waiters:
+        if waiter.loop:
+            by_loop.setdefault(waiter.loop, []).append(waiter.future)
+        else:
+            waiter.gate.release()
+    for loop, futures in by_loop.items():
+        with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+            loop.call_soon_threadsafe(_resolve, futures)
+
+
+def _resolve(futures: list[Future[None]]) -> None:
+    for future in futures:
+        if not future.done():
+            future.set_result(None)
 
 
 class Operation(Protocol[P, R]):

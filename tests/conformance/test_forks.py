@@ -17,7 +17,7 @@ ROOT = Path(__file__).parents[2]
 
 # The parent has threads, connections and counts of its own when it forks.
 COPIES = """
-import asyncio, os, sys, time
+import asyncio, os, re, sys, time
 from pathlib import Path
 from tests.functions.children import Effects, fork_in_c
 
@@ -39,6 +39,9 @@ async def pay_async(key):
 def work():
     for key in range(25):
         pay(key) if key % 2 else asyncio.run(pay_async(key))
+    if url.startswith("sqlite") and kind == "fork":  # Or others could delete the log under us.
+        held = f" {os.getpid()} .*:{os.stat(once.location).st_ino} "
+        assert re.search(held, Path("/proc/locks").read_text())
     once.close()
 
 if kind == "fork":

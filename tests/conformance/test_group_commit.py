@@ -68,7 +68,7 @@ async def test_a_turn_that_is_long_beside_a_commit_starts_one_early(
             futures.append(queue.submit(lane.Request(step, number, 1), asyncio.get_running_loop()))
         turn_ended.set()
         await asyncio.gather(*futures)
-        eventually(lambda: queue._free_slots)
+        eventually(lambda: not queue._committing)
         return groups
 
     clock = SimpleNamespace(now=0.0, sleep=time.sleep, monotonic=lambda: clock.now)

@@ -11,6 +11,7 @@ from onceward.fingerprint import canonical_value, digest
 from onceward.keys.arguments import Key, key_text
 from onceward.keys.attempt import Guarded, completion, guarded
 from onceward.keys.engine import KeyEngine
+from onceward.keys.nesting import nested
 from onceward.keys.outcome import Outcome
 from onceward.keys.policy import KeyPolicy
 from onceward.keys.request import MAX_KEY_LENGTH, KeyRequest
@@ -61,6 +62,8 @@ class Atomic:
         except InvalidInput as error:
             raise InvalidInput(f"params cannot be compared with a retry's. {error}") from None
         policy = KeyPolicy(retention=retention, wait=wait, store_result=store_result)
+        if outer := guarded.get():
+            request, policy = nested(outer, request, policy)
         link = link_to(connection)
         self._on_use()
         guest = cast(SharedBackend, self._backend).guest(link)
@@ -158,6 +161,8 @@ class AtomicBlock:
         self._attempt = AtomicAttempt(request.label[2], claim, self._results, replay)
         if replay is not None:
             await self._link.enter()
+        if outer := guarded.get():
+            self._attempt.origin, self._attempt.reruns_for_ms = outer.origin, outer.reruns_for_ms
         self._token = guarded.set(self._attempt)
         return self._attempt
 

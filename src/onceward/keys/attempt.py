@@ -7,15 +7,16 @@ from typing import Any, Final
 
 from msgspec.structs import replace
 
-from onceward.errors import ConfigurationError
+from onceward.errors import ConfigurationError, OncewardError, OutcomeUnknown
 from onceward.fingerprint import derive_key
 from onceward.keys.details import decode_details, encode_details
 from onceward.keys.keeper import LeaseKeeper
 from onceward.keys.outcome import Outcome, encode_outcome
 from onceward.keys.policy import KeyPolicy
-from onceward.keys.steps import AMEND, FINISH, RELEASE, RENEW
+from onceward.keys.request import KeyRequest
+from onceward.keys.steps import AMEND, FINISH, RELEASE, STOP
 from onceward.store.store import Step, Store
-from onceward.store.tables.keys import Claim, Completion, Lease
+from onceward.store.tables.keys import Claim, Completion
 
 log = logging.getLogger(__name__)
 
@@ -31,12 +32,16 @@ RERUN: Final = Rerun.RERUN
 class Guarded:
     """What `current()` shows to guarded work."""
 
-    __slots__ = ("_seed", "key", "released")
+    __slots__ = ("_seed", "key", "origin", "released", "reruns_for_ms")
 
     def __init__(self, key: str | None, seed: bytes) -> None:
         #: None in a request that came without a key.
         self.key = key
         self.released = False
+        #: The HTTP request that this work is for, if it has a key.
+        self.origin: KeyRequest | None = None
+        #: How long this work, or any around it, may be run again by itself.
+        self.reruns_for_ms = 0
         self._seed = seed
 
     def derive_key(self, *parts: object) -> str:
@@ -48,17 +53,16 @@ class Guarded:
         self.released = True
 
 
-guarded: ContextVar[Guarded] = ContextVar("onceward_guarded")
+guarded: ContextVar[Guarded | None] = ContextVar("onceward_guarded", default=None)
 
 
 def current() -> Guarded:
     """The guarded work that this code runs in."""
-    try:
-        return guarded.get()
-    except LookupError:
+    if (work := guarded.get()) is None:
         raise ConfigurationError(
             "current() works only inside guarded work. In a new thread, pass its value along."
-        ) from None
+        )
+    return work
 
 
 def completion(claim: Claim, policy: KeyPolicy, outcome: Outcome) -> Completion:
@@ -69,61 +73,97 @@ def completion(claim: Claim, policy: KeyPolicy, outcome: Outcome) -> Completion:
 
 
 class Attempt(Guarded):
-    """Ends in `finish` or `abandon`. The first of those counts, and later ones do nothing."""
+    """Exists before its claim is sent, so that `abandon` can tidy up after any interruption.
 
-    __slots__ = ("_claim", "_keeper", "_policy", "_store", "ended", "recovering")
+    It ends in `finish` or `abandon`. The first of those counts, and later ones do nothing.
+    """
+
+    __slots__ = (
+        *("_keeper", "_last_write", "_store", "age_ms", "begun", "claim", "ended", "may_hold"),
+        *("policy", "request"),
+    )
 
     def __init__(
         self,
-        key: str,
+        request: KeyRequest,
         claim: Claim,
         policy: KeyPolicy,
         store: Store,
         keeper: LeaseKeeper,
     ) -> None:
-        Guarded.__init__(self, key, claim.id + claim.fingerprint)
-        #: Whether it took the key over from an attempt whose outcome is unknown.
-        self.recovering = claim.replaces_lapsed is not None
+        Guarded.__init__(self, request.label[2], claim.id + claim.fingerprint)
+        self.request = request
+        self.claim = claim
+        self.policy = policy
+        #: Whether the store may have its claim, and nobody has yet been told to end that.
+        self.may_hold = False
+        #: Whether the work may have had an effect.
+        self.begun = False
         self.ended = False
-        self._claim = claim
-        self._policy = policy
+        #: How long before it took the key over the first attempt began.
+        self.age_ms = 0
         self._store = store
         self._keeper = keeper
-        keeper.hold(claim, policy.deadline_ms)
+        self._last_write: tuple[Step[Any, bool], object] | None = None
+
+    @property
+    def recovering(self) -> bool:
+        """Whether it took the key over from an attempt whose outcome is unknown."""
+        return self.claim.replaces_lapsed is not None
+
+    def check_rerun(self) -> None:
+        """Call it when an `on_crash` callback answers `RERUN`."""
+        if self.age_ms >= self.policy.rerun_within_ms:
+            raise too_late_to_rerun()
 
     async def amend(self, **changes: object) -> bool:
         """Change fields of the key's details, durably. False: this attempt has lost the key."""
-        claim = self._claim
-        claim.details = encode_details(replace(decode_details(claim.details), **changes))
-        return await self._store.submit(AMEND, claim)
+        self._change_details(**changes)
+        return await self._store.submit(AMEND, self.claim)
 
     async def finish(self, outcome: Outcome) -> None:
         """Record the outcome, or free the key if it was released. A store fault is not raised."""
         if self.ended:
             return
-        self.ended = True
-        write: tuple[Step[Any, bool], object]
         if self.released:
-            write = RELEASE, self._claim
+            self._last_write = RELEASE, self.claim
         else:
-            write = FINISH, completion(self._claim, self._policy, outcome)
+            self._last_write = FINISH, completion(self.claim, self.policy, outcome)
+        self.ended = True
         try:
-            if not await self._store.submit(*write) and not self.released:
+            if not await self._store.submit(*self._last_write) and not self.released:
                 log.warning(
                     "An attempt outlived its lease and lost its key. It may have run twice."
                 )
-        except BaseException as error:
-            # The work is done, so its caller gets the result and the write is sent again.
-            self._keeper.owe(*write)
-            if not isinstance(error, Exception):
-                raise
+            self._keeper.drop(self.claim.owner)
+            self.may_hold = False
+        except OncewardError as error:  # The work is done, so its caller gets the result.
             log.warning("An outcome is not stored yet, and will be resent: %s", error)
         finally:
-            self._keeper.drop(self._claim.owner)
+            self.abandon()
 
-    def abandon(self) -> None:
-        """Turn the key unknown, because the work stopped midway. Does not wait."""
-        if not self.ended:
-            self.ended = True
-            self._keeper.drop(self._claim.owner)
-            self._keeper.owe(RENEW, [Lease(self._claim.id, self._claim.owner, 0)])
+    def abandon(self, cause: str = "The work was interrupted.") -> None:
+        """Leave the key to the keeper: unknown if the work stopped midway. Does not wait."""
+        self.ended = True
+        if not self.may_hold:
+            return
+        self._keeper.drop(self.claim.owner)
+        if self._last_write:
+            self._keeper.owe(*self._last_write)
+        elif self.begun:
+            self._change_details(cause=cause)
+            self._keeper.owe(STOP, self.claim)
+        else:
+            self._keeper.withdraw(self.claim)
+        self.may_hold = False
+
+    def _change_details(self, **changes: object) -> None:
+        self.claim.details = encode_details(replace(decode_details(self.claim.details), **changes))
+
+
+def too_late_to_rerun() -> OutcomeUnknown:
+    return OutcomeUnknown(
+        "The first attempt with this idempotency key stopped midway, longer ago than "
+        "rerun_within, so other systems may have forgotten its derived keys. An operator must "
+        "check, then run `onceward keys resolve` or `onceward keys release`."
+    )

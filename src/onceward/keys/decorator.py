@@ -11,9 +11,9 @@ from typing import Any, TypeVar, Unpack, cast
 
 from onceward.errors import ConfigurationError, OutcomeUnknown
 from onceward.keys.arguments import Arguments, Key, Parameters, key_text
-from onceward.keys.attempt import RERUN, Attempt, guarded
+from onceward.keys.attempt import RERUN, Attempt, Guarded, guarded
 from onceward.keys.engine import KeyEngine
-from onceward.keys.outcome import Outcome
+from onceward.keys.nesting import nested
 from onceward.keys.policy import KeyOptions, KeyPolicy
 from onceward.keys.request import MAX_KEY_LENGTH, KeyRequest
 from onceward.keys.results import NOT_STORED, Results, failure
@@ -93,15 +93,20 @@ class _Guard:
         self._key_of = self._parameters.adapt(key)
         self._results: Results | None = None
         self._local_types = _local_types(function, scope)
+        self.acquire = engine.acquire
         self.bind = self._parameters.bind
         self.reconcile = policy.reconcile and self._parameters.adapt(policy.reconcile)
 
-    def begin(self, arguments: Arguments) -> Coroutine[Any, Any, Attempt | Outcome]:
+    def new_attempt(self, arguments: Arguments, outer: Guarded | None) -> Attempt:
         if self._results is None:  # Only now, since the annotation may name a later class.
             self._results = Results(self._name, self._return_type())
         label = "function", self._name, key_text(self._key_of(arguments))
         request = KeyRequest(label, self._parameters.fingerprint(arguments))
-        return self._engine.begin(request, self._policy)
+        if outer is None:
+            return self._engine.new_attempt(request, self._policy)
+        attempt = self._engine.new_attempt(*nested(outer, request, self._policy))
+        attempt.origin, attempt.reruns_for_ms = outer.origin, outer.reruns_for_ms
+        return attempt
 
     @property
     def results(self) -> Results:
@@ -129,13 +134,17 @@ class _Guard:
     def reconciling(self) -> Iterator[None]:
         try:
             yield
+        except OutcomeUnknown:
+            raise
         except Exception as error:
             raise OutcomeUnknown(
                 f"The first attempt at {self._name!r} with this key stopped midway, and on_crash "
                 f"could not tell what it did ({error!r}). A retry will ask again."
             ) from error
 
-    def verdict(self, verdict: object) -> object:
+    def verdict(self, attempt: Attempt, verdict: object) -> object:
+        if verdict is RERUN:
+            attempt.check_rerun()
         if verdict is None and not self.results.may_be_none:
             raise TypeError("on_crash returned None. Return the result, or onceward.RERUN.")
         if inspect.iscoroutine(verdict):
@@ -164,17 +173,19 @@ class _Guard:
 def _blocking_shell(guard: _Guard, function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
         arguments = guard.bind(*args, **kwargs)
-        attempt = run_blocking(guard.begin(arguments))
-        if isinstance(attempt, Outcome):
-            return guard.results.replay(attempt)
-        token = guarded.set(attempt)
+        outer = guarded.get()
+        attempt = guard.new_attempt(arguments, outer)
         try:
+            if replay := run_blocking(guard.acquire(attempt)):
+                return guard.results.replay(replay)
+            guarded.set(attempt)
             result: object = RERUN
             if attempt.recovering and guard.reconcile:
                 with guard.reconciling():
-                    result = guard.verdict(guard.reconcile(arguments))
+                    result = guard.verdict(attempt, guard.reconcile(arguments))
             if result is RERUN:
                 try:
+                    attempt.begun = True
                     result = function(*args, **kwargs)
                     if isinstance(result, types.CoroutineType):
                         guard.refuse_coroutine(attempt, result)
@@ -184,8 +195,8 @@ def _blocking_shell(guard: _Guard, function: Callable[..., Any]) -> Callable[...
             run_blocking(guard.returned(attempt, result))
             return result
         finally:
+            guarded.set(outer)
             attempt.abandon()  # Only interrupted or unexplained work has not ended by now.
-            guarded.reset(token)
 
     return call
 
@@ -193,17 +204,19 @@ def _blocking_shell(guard: _Guard, function: Callable[..., Any]) -> Callable[...
 def _async_shell(guard: _Guard, function: Callable[..., Any]) -> Callable[..., Any]:
     async def call(*args: Any, **kwargs: Any) -> Any:
         arguments = guard.bind(*args, **kwargs)
-        attempt = await guard.begin(arguments)
-        if isinstance(attempt, Outcome):
-            return guard.results.replay(attempt)
-        token = guarded.set(attempt)
+        outer = guarded.get()
+        attempt = guard.new_attempt(arguments, outer)
         try:
+            if replay := await guard.acquire(attempt):
+                return guard.results.replay(replay)
+            guarded.set(attempt)
             result: object = RERUN
             if attempt.recovering and guard.reconcile:
                 with guard.reconciling():
-                    result = guard.verdict(await _off_loop(guard.reconcile, arguments))
+                    result = guard.verdict(attempt, await _off_loop(guard.reconcile, arguments))
             if result is RERUN:
                 try:
+                    attempt.begun = True
                     result = await function(*args, **kwargs)
                 except Exception as error:
                     await guard.raised(attempt, error)
@@ -211,8 +224,8 @@ def _async_shell(guard: _Guard, function: Callable[..., Any]) -> Callable[..., A
             await guard.returned(attempt, result)
             return result
         finally:
+            guarded.set(outer)
             attempt.abandon()
-            guarded.reset(token)
 
     return call
 

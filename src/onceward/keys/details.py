@@ -20,6 +20,8 @@ class Details(Struct, omit_defaults=True, gc=False):
     request_id: str | None = None
     #: The reply that the first client got while the application was still running.
     reply: Outcome | None = None
+    #: Why the attempt stopped, where that is known.
+    cause: str | None = None
 
 
 encode_details = msgspec.msgpack.Encoder().encode

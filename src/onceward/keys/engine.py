@@ -7,18 +7,19 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from onceward import waiting
-from onceward.errors import Conflict, InProgress, OutcomeUnknown, Overloaded, StoreUnavailable
-from onceward.keys.attempt import Attempt
-from onceward.keys.details import encode_details
+from onceward.errors import Conflict, InProgress, OutcomeUnknown, Overloaded
+from onceward.keys.attempt import Attempt, too_late_to_rerun
+from onceward.keys.details import decode_details, encode_details
 from onceward.keys.keeper import LeaseKeeper
+from onceward.keys.lapses import let_owner_renew
 from onceward.keys.outcome import Outcome
 from onceward.keys.policy import KeyPolicy
 from onceward.keys.request import KeyRequest, Standing, encode_label, judge, key_id
-from onceward.keys.steps import CLAIM, RELEASE, RENEW
+from onceward.keys.steps import CLAIM
 from onceward.mechanism import Mechanism
 from onceward.meter import Meter
 from onceward.store.store import Store
-from onceward.store.tables.keys import Claim, KeyRecord, Lease
+from onceward.store.tables.keys import Claim, KeyRecord
 
 _FIRST_POLL_SECONDS = 0.002
 _SLOWEST_POLL_SECONDS = 0.1
@@ -37,7 +38,6 @@ class KeyEngine(Mechanism):
     def __init__(self, org: str, store: Store, meter: Meter, keeper: LeaseKeeper) -> None:
         super().__init__(org, store, meter)
         self._keeper = keeper
-        self._claim_in_group = partial(store.submit, CLAIM)
         self._waiters: dict[bytes, set[int]] = {}
 
     def new_claim(self, request: KeyRequest, policy: KeyPolicy) -> Claim:
@@ -53,16 +53,52 @@ class KeyEngine(Mechanism):
             details=encode_details(request.details) if request.details else b"",
         )
 
+    def new_attempt(self, request: KeyRequest, policy: KeyPolicy) -> Attempt:
+        return Attempt(request, self.new_claim(request, policy), policy, self._store, self._keeper)
+
     async def begin(self, request: KeyRequest, policy: KeyPolicy) -> Attempt | Outcome:
-        """Give an attempt, which the caller must run and end, or the outcome to replay."""
-        claim = self.new_claim(request, policy)
+        """For an HTTP request: an attempt to run and end, or the outcome to replay."""
+        attempt = self.new_attempt(request, policy)
+        attempt.origin = request
         try:
-            replay = await self.contend(request, policy, claim, self._claim_in_group)
-        except BaseException as error:
-            if _may_have_landed(error):
-                self._withdraw(claim)
+            replay = await self.acquire(attempt)
+        except BaseException:
+            attempt.abandon()
             raise
-        return replay or Attempt(request.label[2], claim, policy, self._store, self._keeper)
+        attempt.begun = True
+        return replay or attempt
+
+    async def acquire(self, attempt: Attempt) -> Outcome | None:
+        """Win the attempt its key, or give the outcome to replay. If it raises, abandon that."""
+        policy = attempt.policy
+        try_claim = partial(self._try_claim, attempt)
+        if replay := await self.contend(attempt.request, policy, attempt.claim, try_claim):
+            return replay
+        self._keeper.hold(attempt.claim, policy.deadline_ms)
+        if policy.takes_over_unknown:
+            attempt.reruns_for_ms = max(attempt.reruns_for_ms, policy.rerun_within_ms)
+        return None
+
+    async def _try_claim(self, attempt: Attempt, claim: Claim) -> KeyRecord | bool:
+        owner_had_its_chance = False
+        while True:
+            attempt.may_hold = True
+            try:
+                record = await self._store.submit(CLAIM, claim)
+            except Overloaded:
+                attempt.may_hold = False
+                raise
+            if record is True:
+                return True
+            attempt.may_hold = False
+            if record is False or not record.lapsed:
+                return record
+            if owner_had_its_chance or decode_details(record.details).cause:
+                attempt.age_ms = record.age_ms
+                return record
+            judge(attempt.request, record)  # A conflict need not wait.
+            await let_owner_renew(self._store, claim)
+            owner_had_its_chance = True
 
     async def contend(
         self, request: KeyRequest, policy: KeyPolicy, claim: Claim, try_claim: TryClaim
@@ -76,12 +112,8 @@ class KeyEngine(Mechanism):
                 if isinstance(standing, Outcome):
                     self._meter.count(self.org, "keys", "replayed")
                     return standing
-                if standing is Standing.UNKNOWN and not policy.takes_over_unknown:
-                    raise OutcomeUnknown(
-                        "The first attempt with this idempotency key stopped midway, and may or "
-                        "may not have taken effect. An operator must check, then run "
-                        "`onceward keys resolve` or `onceward keys release`."
-                    )
+                if record and standing is Standing.UNKNOWN:
+                    _check_takeover(policy, record)
                 replaces = (
                     record.owner if record and standing is Standing.UNKNOWN else None,
                     record.owner if record and standing is Standing.CORRECTED else None,
@@ -117,18 +149,17 @@ class KeyEngine(Mechanism):
         await waiting.sleep(min(seconds * random.uniform(0.5, 1), left))
         return min(pause * 2, _SLOWEST_POLL_SECONDS)
 
-    def _withdraw(self, claim: Claim) -> None:
-        """Undo a claim that got no answer. Nothing ran, so it should not turn unknown."""
-        if claim.replaces_lapsed:  # What it replaced was unknown, and that must not be forgotten.
-            self._keeper.owe(RENEW, [Lease(claim.id, claim.owner, 0)], optional=True)
-        else:
-            self._keeper.owe(RELEASE, claim, optional=True)
-
 
 _COUNTED_AS: dict[type, str] = {InProgress: "in_progress", OutcomeUnknown: "unknown"}
 
 
-def _may_have_landed(error: BaseException) -> bool:
-    if isinstance(error, Exception):
-        return isinstance(error, StoreUnavailable) and not isinstance(error, Overloaded)
-    return True  # Cancelled or interrupted while the claim was on its way.
+def _check_takeover(policy: KeyPolicy, record: KeyRecord) -> None:
+    if not policy.takes_over_unknown:
+        raise OutcomeUnknown(
+            "The first attempt with this idempotency key stopped midway, and may or may not have "
+            "taken effect. An operator must check, then run `onceward keys resolve` or "
+            "`onceward keys release`."
+        )
+    # A callback may still find the result, so only its RERUN is refused.
+    if record.age_ms >= policy.rerun_within_ms and not policy.reconcile:
+        raise too_late_to_rerun()

@@ -5,16 +5,18 @@ It is a thread so that a slow handler or a blocked event loop keeps its key.
 
 import atexit
 import logging
+import queue
 import threading
 import time
 from collections import deque
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct
 
 from onceward.errors import StoreUnavailable
 from onceward.forking import around_fork, notice_fork
-from onceward.keys.steps import RENEW
+from onceward.keys.steps import CLAIM, RENEW, Withdrawal
 from onceward.store.store import Step, Store
 from onceward.store.tables.keys import Claim, Lease
 from onceward.waiting import run_blocking
@@ -22,16 +24,16 @@ from onceward.waiting import run_blocking
 log = logging.getLogger(__name__)
 
 #: A lease is renewed when a third of it has passed, so two renewals in a row may fail.
-_RENEWALS_PER_LEASE = 3
+RENEWALS_PER_LEASE = 3
 _RETRY_SECONDS = 0.2
 _IDLE_SECONDS = 5.0
 _EXIT_WAIT_SECONDS = 10.0
 _RESENDS_PER_PASS = 100
 #: Claims that got no answer pile up while the store is down. Forgetting one is safe: if it did
 #: land, its key turns unknown.
-_MAX_OPTIONAL_WRITES = 10_000
-
-_Write = tuple[Step[Any, Any], object]
+_MAX_WITHDRAWALS = 10_000
+#: A claim on a connection that we gave up may still land, so its withdrawal is sent again.
+_WITHDRAWAL_PAUSES = (0.0, 0.05, 0.5, 5.0, 15.0)
 
 
 class _Held(Struct, gc=False):
@@ -48,12 +50,16 @@ class LeaseKeeper:
 
     def _reset(self) -> None:
         self._held: dict[int, _Held] = {}
-        self._owed: deque[_Write] = deque()
-        self._optional: deque[_Write] = deque()
+        self._owed: deque[tuple[Step[Any, Any], object]] = deque()
+        #: For each pause, the claims that wait it out, with when it ends.
+        self._withdrawals: list[deque[tuple[float, Claim]]] = [deque() for _ in _WITHDRAWAL_PAUSES]
         self._lock = threading.Lock()
-        self._alarm = threading.Event()
-        self._running = False
+        # Unlike an Event, it cannot be left locked by a signal's exception.
+        self._alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
+        #: Stands for the one thread that may work.
+        self._turn: object = None
         self._wakes_at = float("inf")
+        self._failures = 0
 
     def hold(self, claim: Claim, deadline_ms: int) -> None:
         now = time.monotonic()
@@ -65,58 +71,80 @@ class LeaseKeeper:
     def drop(self, owner: int) -> None:
         self._held.pop(owner, None)
 
-    def owe(self, step: Step[Any, Any], item: object, *, optional: bool = False) -> None:
+    def owe(self, step: Step[Any, Any], item: object) -> None:
         """Keep sending a write until the store takes it."""
-        if not optional:
-            self._owed.append((step, item))
-            atexit.unregister(self.flush)
-            atexit.register(self.flush)
-        elif len(self._optional) < _MAX_OPTIONAL_WRITES:
-            self._optional.append((step, item))
-        self._wake()
+        self._owed.append((step, item))
+        self._send_before_exit()
+
+    def withdraw(self, claim: Claim) -> None:
+        """Undo a claim that may have landed. Nothing ran, so it should not turn unknown."""
+        if len(self._withdrawals[0]) < _MAX_WITHDRAWALS:
+            self._withdrawals[0].append((0.0, claim))
+            self._send_before_exit()
 
     def flush(self) -> None:
-        """Wait a bounded time for the outcomes that are owed."""
+        """Wait a bounded time for what is owed. Withdrawals do not wait out an outage."""
         notice_fork()
-        deadline = time.monotonic() + _EXIT_WAIT_SECONDS
-        while self._owed and time.monotonic() < deadline:
+        deadline, failures = time.monotonic() + _EXIT_WAIT_SECONDS, self._failures
+        while time.monotonic() < deadline and (
+            self._owed or (any(self._withdrawals[:2]) and self._failures == failures)
+        ):
             time.sleep(0.01)
         if self._owed:
             log.error("The store is still down. Keys whose outcomes it missed will turn unknown.")
         atexit.unregister(self.flush)
 
+    def _send_before_exit(self) -> None:
+        self._wake()
+        atexit.unregister(self.flush)
+        atexit.register(self.flush)
+
     def _wake(self) -> None:
         with self._lock:
-            self._alarm.set()
-            if not self._running:
-                threading.Thread(target=self._work, name="onceward-leases", daemon=True).start()
-                self._running = True
+            if self._alarm.empty():
+                self._alarm.put(None)
+            if self._turn is None:
+                turn = object()
+                threading.Thread(
+                    target=self._work, args=[turn], name="onceward-leases", daemon=True
+                ).start()
+                self._turn = turn
 
-    def _work(self) -> None:
-        while True:
-            self._alarm.clear()
+    def _work(self, turn: object) -> None:
+        while self._goes_on(turn):
             # While we plan, every new lease rings the alarm, so that none is overlooked.
             self._wakes_at = float("inf")
             wakes_at = self._wakes_at = self._tend()
-            if not self._alarm.wait(max(0.0, wakes_at - time.monotonic())):
-                with self._lock:
-                    self._wakes_at = float("inf")
-                    if not (self._held or self._owed or self._optional or self._alarm.is_set()):
-                        self._running = False
-                        return
+            try:
+                self._alarm.get(timeout=max(0.0, wakes_at - time.monotonic()))
+            except queue.Empty:
+                self._retire_if_idle()
+
+    def _goes_on(self, turn: object) -> bool:
+        with self._lock:
+            return self._turn is turn
+
+    def _retire_if_idle(self) -> None:
+        with self._lock:
+            self._wakes_at = float("inf")
+            if self._alarm.empty() and not (self._held or self._owed or any(self._withdrawals)):
+                self._turn = None
 
     def _tend(self) -> float:
         """One pass. Gives the time of the next."""
         try:
             self._renew()
             self._resend()
+            self._send_withdrawals()
         except Exception as error:
             if not isinstance(error, StoreUnavailable):
                 log.exception("Leases could not be renewed")
+            self._failures += 1
             time.sleep(_RETRY_SECONDS)
         now = time.monotonic()
         renewals = [held.renew_at for held in list(self._held.values())]
-        return now if self._owed or self._optional else min([now + _IDLE_SECONDS, *renewals])
+        withdrawals = [waiting[0][0] for waiting in self._withdrawals if waiting]
+        return now if self._owed else min([now + _IDLE_SECONDS, *renewals, *withdrawals])
 
     def _renew(self) -> None:
         now = time.monotonic()
@@ -135,18 +163,33 @@ class LeaseKeeper:
                 held.renew_at = now + _renewal_seconds(held.claim)
 
     def _resend(self) -> None:
-        for _ in range(_RESENDS_PER_PASS):
-            if not (writes := self._owed or self._optional):
-                return
-            try:
-                run_blocking(self._store.submit(*writes[0]))
-            except StoreUnavailable:
-                writes.rotate(-1)  # The others may be for a node of the store that is up.
-                raise
-            except Exception:
-                log.exception("A write to a key was refused, and the key will turn unknown")
-            writes.popleft()
+        for _ in range(min(len(self._owed), _RESENDS_PER_PASS)):
+            self._send_first(self._owed, *self._owed[0])
+            self._owed.popleft()
+
+    def _send_withdrawals(self) -> None:
+        now = time.monotonic()
+        for tries, waiting in enumerate(self._withdrawals, 1):
+            for _ in range(min(len(waiting), _RESENDS_PER_PASS)):
+                due_at, claim = waiting[0]
+                if due_at > now:
+                    break
+                if self._send_first(waiting, CLAIM, Withdrawal(claim)) is False:
+                    with suppress(IndexError):  # After the last pause, it is not coming.
+                        again_at = time.monotonic() + _WITHDRAWAL_PAUSES[tries]
+                        self._withdrawals[tries].append((again_at, claim))
+                waiting.popleft()
+
+    def _send_first(self, writes: deque[Any], step: Step[Any, Any], item: object) -> object:
+        try:
+            return run_blocking(self._store.submit(step, item))
+        except StoreUnavailable:
+            writes.rotate(-1)  # The others may be for a node of the store that is up.
+            raise
+        except Exception:
+            log.exception("A write to a key was refused, and the key will turn unknown")
+            return None
 
 
 def _renewal_seconds(claim: Claim) -> float:
-    return claim.lease_ms / 1000 / _RENEWALS_PER_LEASE
+    return claim.lease_ms / 1000 / RENEWALS_PER_LEASE

@@ -19,6 +19,8 @@ class KeyOptions(TypedDict, total=False):
     #: When the lease stops being renewed, so that a hung attempt surfaces.
     deadline: Duration
     on_crash: OnCrash
+    #: How long after the first attempt began `on_crash` may still run the work again.
+    rerun_within: Duration
     store_result: bool
 
 
@@ -31,6 +33,7 @@ class KeyPolicy:
         wait: Duration = 10,
         deadline: Duration = 3600,
         on_crash: OnCrash = "hold",
+        rerun_within: Duration = 24 * 3600,
         store_result: bool = True,
     ) -> None:
         if on_crash not in ("hold", "rerun") and not callable(on_crash):
@@ -41,6 +44,7 @@ class KeyPolicy:
         self.lease_ms = duration_ms("lease", lease)
         self.wait_ms = duration_ms("wait", wait, at_least_ms=0)
         self.deadline_ms = duration_ms("deadline", deadline)
+        self.rerun_within_ms = duration_ms("rerun_within", rerun_within)
         self.takes_over_unknown = on_crash != "hold"
         self.reconcile = on_crash if callable(on_crash) else None
         self.store_result = store_result

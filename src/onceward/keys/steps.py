@@ -1,8 +1,18 @@
 """The writes to keys, each serving a whole group of callers."""
 
+from collections.abc import Sequence
+
+from msgspec import Struct
+
 from onceward.store.contract import Mode, Transaction
 from onceward.store.store import Step
 from onceward.store.tables.keys import Claim, Completion, KeyRecord, Lease
+
+
+class Withdrawal(Struct, gc=False):
+    """It queues with the claims, so that it cannot overtake the one that it undoes."""
+
+    claim: Claim
 
 
 def claim_keys(tx: Transaction, claims: list[Claim]) -> list[KeyRecord | bool]:
@@ -30,6 +40,35 @@ def claim_keys(tx: Transaction, claims: list[Claim]) -> list[KeyRecord | bool]:
     return results
 
 
+def _claim_or_withdraw(
+    tx: Transaction, items: list[Claim | Withdrawal]
+) -> Sequence[KeyRecord | bool]:
+    claims = [item for item in items if type(item) is Claim]
+    answers = claim_keys(tx, claims) if claims else []
+    if len(claims) == len(items):
+        return answers
+    rest = iter(answers)
+    return [_withdraw(tx, i.claim) if isinstance(i, Withdrawal) else next(rest) for i in items]
+
+
+def _withdraw(tx: Transaction, claim: Claim) -> bool:
+    """Says whether the claim had landed."""
+    if not claim.replaces_lapsed:
+        return tx.keys.release(claim.id, claim.owner)
+    # What it replaced was unknown, and that must not be forgotten.
+    record = tx.keys.get(claim.id)
+    if record is None or record.owner != claim.owner:
+        return False
+    _stop(tx, [claim])
+    return True
+
+
+def _stop(tx: Transaction, claims: list[Claim]) -> list[bool]:
+    amended = _amend(tx, claims)
+    tx.keys.renew([Lease(claim.id, claim.owner, 0) for claim in claims])
+    return amended
+
+
 def _finish(tx: Transaction, completions: list[Completion]) -> list[bool]:
     return tx.keys.finish(completions)
 
@@ -51,9 +90,11 @@ def _sweep(tx: Transaction, limits: list[int]) -> list[int]:
     return [tx.keys.sweep(limit) for limit in limits]
 
 
-CLAIM = Step(claim_keys, Mode.STATEMENTS)
+CLAIM = Step(_claim_or_withdraw, Mode.STATEMENTS)
 FINISH = Step(_finish, Mode.STATEMENTS)
 RENEW = Step(_renew, Mode.STATEMENTS)
 AMEND = Step(_amend, Mode.STATEMENTS)
+#: Keeps the claim's details, and lets its lease lapse at once.
+STOP = Step(_stop, Mode.STATEMENTS)
 RELEASE = Step(_release, Mode.STATEMENTS)
 SWEEP = Step(_sweep, Mode.STATEMENTS)

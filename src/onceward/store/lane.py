@@ -1,19 +1,23 @@
-"""Group commit with no timer: whoever arrives during one commit joins the next."""
+"""Group commit with no timer: whoever arrives during one commit joins the next.
+
+A signal's handler may raise between any two calls on the main thread. So a slot is held by being
+in a set, and waking a runner is only a hint, which is safe to give twice.
+"""
 
 from __future__ import annotations
 
+import queue
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
-from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from onceward.errors import Overloaded, StoreUnavailable
 from onceward.store.contract import Mode
+from onceward.waiting import Waiter, wake
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Future
@@ -32,9 +36,7 @@ class Request(Struct, eq=False):
     step: Any
     item: object
     weight: int
-    #: An async caller waits for the future, and a blocking one at the gate, which is a lock.
-    future: Future[None] | None = None
-    gate: Any = None
+    waiter: Any = None
     queued_at: float = 0.0
     #: It was sent in a group that failed, perhaps after its commit.
     sent: bool = False
@@ -42,7 +44,7 @@ class Request(Struct, eq=False):
 
 
 class Lane:
-    """A queue of requests, served in groups by up to `width` runners at a time.
+    """A queue of requests, served in order and in groups, by up to `width` runners at a time.
 
     `commit` sets the result of every request in its group. Or it gives False for a group of
     several, whose requests are then served one by one.
@@ -52,53 +54,52 @@ class Lane:
         self, commit: Callable[[list[Request]], bool], *, width: int, max_weight: int
     ) -> None:
         self._commit = commit
+        self._width = width
         self._max_weight = max_weight
         self._lock = threading.Lock()
         self._waiting: deque[Request] = deque()
-        self._free_slots = width
-        self._idle_threads = 0
-        self._wakeups: SimpleQueue[None] = SimpleQueue()
+        self._committing: set[object] = set()
+        self._runners: set[object] = set()
+        self._wakeups: queue.SimpleQueue[None] = queue.SimpleQueue()
         self._flushing: AbstractEventLoop | None = None
         #: What a large group takes. The least of late, since most also wait for the GIL.
         self._commit_seconds = MAX_WAIT_SECONDS
 
     def run(self, request: Request) -> None:
         """Block until the request has its result."""
-        with self._lock:
-            leads = self._free_slots > 0
-            if leads:
-                self._free_slots -= 1
-            else:
-                request.gate = threading.Lock()
-                request.gate.acquire()
-                self._enqueue(request)
-        if not leads:
-            request.gate.acquire()
-            return
-        # A lone caller commits on its own thread, which saves two thread switches.
         try:
-            self._commit([request])
-        finally:
             with self._lock:
-                self._free_slots += 1
-                if self._waiting:
+                if self._waiting or len(self._committing) >= self._width:
+                    request.waiter = Waiter(None)
+                    self._enqueue(request)
                     self._start_runners()
+                else:
+                    self._committing.add(request)
+            if request.waiter:
+                request.waiter.block()
+            else:  # A lone caller commits on its own thread, which saves two thread switches.
+                self._commit([request])
+                self._leave(request)
+        except BaseException:
+            self._leave(request)
+            raise
 
     def submit(self, request: Request, loop: AbstractEventLoop) -> Future[None]:
         """Give a future that ends when the request has its result."""
-        future = request.future = loop.create_future()
+        waiter = request.waiter = Waiter(loop)
         with self._lock:
             self._enqueue(request)
+            has_room = len(self._committing) < self._width
             # Waking a runner only after this turn of the loop lets the whole turn share a commit.
-            if self._free_slots and self._flushing is not loop:
-                self._flushing = loop
+            if has_room and self._flushing is not loop:
                 loop.call_soon(self._flush)
-            starts_early = len(self._waiting) >= _EARLY_GROUP and self._is_worth_starting(request)
+                self._flushing = loop
+            starts_early = has_room and self._is_worth_starting(request)
             if starts_early:
                 self._start_runners()
         if starts_early:
             time.sleep(0)  # Hands the GIL to the runner, which would else wait out the turn.
-        return future
+        return waiter.future
 
     def _is_worth_starting(self, newest: Request) -> bool:
         """In a long turn, the store can serve the first callers while the loop runs the rest.
@@ -106,7 +107,7 @@ class Lane:
         That costs a commit more, which does not pay on a disk that is slow beside the turn. Nor
         does it for a transaction, which would wait for the GIL again after each statement.
         """
-        if not self._free_slots or newest.step.mode is not Mode.STATEMENTS:
+        if len(self._waiting) < _EARLY_GROUP or newest.step.mode is not Mode.STATEMENTS:
             return False
         lasted = newest.queued_at - self._waiting[0].queued_at
         return lasted >= self._commit_seconds / 2
@@ -117,50 +118,53 @@ class Lane:
         request.queued_at = time.monotonic()
         self._waiting.append(request)
 
-    def _flush(self) -> None:
+    def _leave(self, request: Request) -> None:
         with self._lock:
-            self._flushing = None
+            self._committing.discard(request)
+            if self._waiting:
+                self._start_runners()
+
+    def _flush(self) -> None:
+        self._flushing = None
+        with self._lock:
             self._start_runners()
 
     def _start_runners(self) -> None:
-        for _ in range(min(self._free_slots, len(self._waiting))):
-            if self._idle_threads:
-                self._idle_threads -= 1
-                self._wakeups.put(None)
-            else:
-                threading.Thread(target=self._serve, name="onceward-store", daemon=True).start()
-            self._free_slots -= 1
+        wanted = min(self._width - len(self._committing), len(self._waiting))
+        for _ in range(wanted - self._wakeups.qsize()):
+            self._wakeups.put(None)
+        for _ in range(wanted - len(self._runners - self._committing)):
+            runner = object()
+            threading.Thread(
+                target=self._serve, args=[runner], name="onceward-store", daemon=True
+            ).start()
+            self._runners.add(runner)
 
-    def _serve(self) -> None:
+    def _serve(self, runner: object) -> None:
         while True:
-            if group := self._take_group():
+            try:
+                self._wakeups.get(timeout=_IDLE_THREAD_SECONDS)
+            except queue.Empty:
+                with self._lock:
+                    if not self._waiting:
+                        self._runners.discard(runner)
+                        return
+            while group := self._take_group(runner):
                 self._settle(group)
-            elif not self._await_wakeup():
-                return
 
-    def _take_group(self) -> list[Request]:
-        """The next group. With none, this runner has given up its slot and counts as idle."""
+    def _take_group(self, runner: object) -> list[Request]:
+        """The next group. With none, this runner has given up its slot."""
         group: list[Request] = []
         weight = 0
         with self._lock:
-            while self._waiting and weight < self._max_weight:
-                request = self._waiting.popleft()
-                group.append(request)
-                weight += request.weight
-            if not group:
-                self._free_slots += 1
-                self._idle_threads += 1
+            self._committing.discard(runner)
+            if self._waiting and len(self._committing) < self._width:
+                self._committing.add(runner)
+                while self._waiting and weight < self._max_weight:
+                    request = self._waiting.popleft()
+                    group.append(request)
+                    weight += request.weight
         return group
-
-    def _await_wakeup(self) -> bool:
-        while True:
-            with suppress(Empty):
-                self._wakeups.get(timeout=_IDLE_THREAD_SECONDS)
-                return True
-            with self._lock:
-                if self._idle_threads:  # Otherwise a wake-up is on its way to us.
-                    self._idle_threads -= 1
-                    return False
 
     def _split(self, group: list[Request]) -> None:
         for request in group:
@@ -187,19 +191,4 @@ class Lane:
             group = late
         elif len(timely) >= _EARLY_GROUP:
             self._commit_seconds = min(time.monotonic() - began, self._commit_seconds * 1.05)
-
-        by_loop: dict[AbstractEventLoop, list[Future[None]]] = {}
-        for request in group:
-            if request.future is None:
-                request.gate.release()
-            else:
-                by_loop.setdefault(request.future.get_loop(), []).append(request.future)
-        for loop, futures in by_loop.items():
-            with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-                loop.call_soon_threadsafe(_wake, futures)
-
-
-def _wake(futures: list[Future[None]]) -> None:
-    for future in futures:
-        if not future.done():
-            future.set_result(None)
+        wake([request.waiter for request in group])

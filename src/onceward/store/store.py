@@ -1,10 +1,9 @@
 """Runs the mechanisms' work on a backend, for blocking and async callers alike."""
 
-import sys
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -12,7 +11,7 @@ from onceward.errors import ConfigurationError, StoreUnavailable
 from onceward.forking import around_fork, notice_fork
 from onceward.store.contract import Backend, Mode, Transaction, Transient
 from onceward.store.lane import Lane, Request
-from onceward.waiting import is_blocking
+from onceward.waiting import running_loop
 
 Item = TypeVar("Item")
 R = TypeVar("R")
@@ -28,6 +27,8 @@ _SHARED_GROUP_WEIGHT = 16 * _REQUEST_WEIGHT
 _WIDE = 4
 _RETRIES = range(4)
 _CLOCK_JUMP_SECONDS = 1.0
+#: Even an idle process sweeps more often than this, so a longer silence may hide an outage.
+MAX_SILENCE_SECONDS = 15.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,11 +71,8 @@ def _clock_skew() -> float:
     return time.time() - time.monotonic()
 
 
-class _Try(threading.local):
-    """What is to follow the transaction that this thread is in."""
-
-    def __init__(self) -> None:
-        self.actions: list[Callable[[], object]] = []
+#: What is to follow the transaction that this thread or greenlet is in.
+_actions: ContextVar[list[Callable[[], object]]] = ContextVar("onceward_actions")
 
 
 class Store:
@@ -87,12 +85,13 @@ class Store:
         #: The step behind `write`. Over a network, savepoints would cost more than rare reruns.
         self.write_step = _WRITE_TOGETHER if backend.single_writer else _WRITE
         self._on_commit = on_commit
-        self._try = _Try()
         self._reset()
         around_fork(in_child=self._reset)
 
     def _reset(self) -> None:
         self._clock_skew = _clock_skew()
+        #: On the monotonic clock, since when the store has answered with no failure or silence.
+        self.steady_since = self._answered_at = float("-inf")
         self._lanes: dict[Step[Any, Any], Lane] = {}
         self._writer_lane = Lane(self._commit, width=1, max_weight=_MAX_GROUP_WEIGHT)
 
@@ -101,10 +100,10 @@ class Store:
         notice_fork()
         request = Request(step, item, _REQUEST_WEIGHT + rows)
         lane = self._lanes.get(step) or self._lanes.setdefault(step, self._lane_for(step))
-        if is_blocking():
+        if loop := running_loop():
+            await lane.submit(request, loop)
+        else:
             lane.run(request)
-        else:  # An async caller has loaded asyncio, and a blocking one is spared the import.
-            await lane.submit(request, sys.modules["asyncio"].get_running_loop())
         result: R | Exception = request.result
         if isinstance(result, Exception):
             raise result
@@ -121,7 +120,7 @@ class Store:
 
     def once_settled(self, action: Callable[[], object]) -> None:
         """From inside a step: do this once, when the step will not be run again."""
-        self._try.actions.append(action)
+        _actions.get().append(action)
 
     def _lane_for(self, step: Step[Any, Any]) -> Lane:
         if self.backend.single_writer and step.mode is not Mode.READ:
@@ -136,7 +135,9 @@ class Store:
         return Lane(self._commit, width=1, max_weight=_MAX_GROUP_WEIGHT)
 
     def _commit(self, group: list[Request]) -> bool:
-        started = time.perf_counter()
+        started = time.monotonic()
+        actions: list[Callable[[], object]] = []
+        _actions.set(actions)
         try:
             self._notice_restore()
             if len(group) == 1:
@@ -145,6 +146,8 @@ class Store:
                 self._run_together(group)
         except Exception as error:
             of_the_store = isinstance(error, StoreUnavailable | ConfigurationError)
+            if of_the_store:
+                self.steady_since = time.monotonic()
             if len(group) > 1 and (isinstance(error, Transient) or not of_the_store):
                 return False  # One bad or blocked item must not fail the rest.
             group[0].result = error
@@ -152,9 +155,13 @@ class Store:
                 for request in group[1:]:  # An exception each, since raising changes its traceback.
                     request.result = type(error)(*error.args)
                 return True
-        for action in self._try.actions:
+        for action in actions:
             action()
-        self._on_commit(time.perf_counter() - started)
+        now = time.monotonic()
+        if now - self._answered_at > MAX_SILENCE_SECONDS:
+            self.steady_since = now
+        self._answered_at = now
+        self._on_commit(now - started)
         return True
 
     def _notice_restore(self) -> None:
@@ -166,7 +173,7 @@ class Store:
 
     def _run_alone(self, request: Request) -> None:
         def apply(tx: Transaction) -> None:
-            self._try.actions = []
+            _actions.get().clear()
             [request.result] = request.step.apply(tx, [request.item])
 
         self._run(request.step.mode, apply)
@@ -177,7 +184,7 @@ class Store:
             by_step[request.step].append(request)
 
         def apply(tx: Transaction) -> None:
-            self._try.actions = []
+            _actions.get().clear()
             for step, requests in by_step.items():
                 results = step.apply(tx, [request.item for request in requests])
                 for request, result in zip(requests, results, strict=True):

@@ -5,11 +5,11 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from onceward.errors import ConfigurationError
+from onceward.errors import ConfigurationError, StoreUnavailable
 from onceward.forking import around_fork
 from onceward.store.contract import Guest, Mode, Transaction
 from onceward.store.links import Link
@@ -53,15 +53,19 @@ class SqliteBackend:
         self._log_checked_at = 0.0
         self._writers: list[SqliteTransaction] = []
         self._readers: list[SqliteTransaction] = []
+        self._in_use: set[object] = set()
+        self._pid = os.getpid()
+        self._forked_in_use = False
         self._reset()
         around_fork(before=self._pause, in_parent=self._resume, in_child=self._reset)
 
     def run(self, mode: Mode, work: Callable[[Transaction], R]) -> R:
         idle = self._readers if mode is Mode.READ else self._writers
-        with self._gate:
-            self._in_use.append(None)
-            tx = _take(idle)
+        use, tx = object(), None
         try:
+            with self._gate:
+                self._in_use.add(use)
+            tx = _take(idle)
             deadline = None
             while True:
                 try:
@@ -75,9 +79,11 @@ class SqliteBackend:
                         raise
                     time.sleep(0.001)
         finally:
-            if tx is not None:
-                idle.append(tx)
-            self._in_use.pop()
+            try:
+                if tx is not None:
+                    idle.append(tx)
+            finally:  # A signal's handler may raise after any call.
+                self._in_use.discard(use)
 
     def guest(self, link: Link) -> Guest:
         return SqliteGuest(link, self.path)
@@ -112,6 +118,11 @@ class SqliteBackend:
             self._readers.append(copier)
 
     def _connect(self, *, writer: bool) -> SqliteTransaction:
+        if self._forked_in_use:
+            raise StoreUnavailable(
+                "This process was forked while its parent was using the SQLite file, so it cannot "
+                "lock that safely. Restart it, or load the application after the fork."
+            )
         try:
             # O_EXCL, since closing a descriptor of a file in use would drop SQLite's locks on it.
             with self._creating, suppress(FileExistsError):
@@ -148,6 +159,9 @@ class SqliteBackend:
         self._gate.acquire()
         while self._in_use:
             time.sleep(0.001)
+        self._close_idle()
+
+    def _close_idle(self) -> None:
         for idle in (self._readers, self._writers):
             while idle:
                 idle.pop().sql.connection.close()
@@ -158,7 +172,23 @@ class SqliteBackend:
     def _reset(self) -> None:
         self._gate = threading.Lock()
         self._creating = threading.Lock()
-        self._in_use: list[None] = []  # A counter whose steps are atomic.
+        if self._pid != os.getpid():
+            self._pid = os.getpid()
+            self._forked_in_use |= bool(self._in_use)
+            self._in_use = set()
+            if self._readers or self._writers:
+                self._close_inherited()
+
+    def _close_inherited(self) -> None:
+        """After a fork in C, which did not pause us. New connections then take real locks.
+
+        The last connection to close may delete the log, going by what the parent knew. One that
+        is read-only cannot, so it closes last.
+        """
+        with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)) as last:
+            with suppress(sqlite3.DatabaseError):
+                last.execute("PRAGMA schema_version").fetchall()
+            self._close_idle()
 
 
 def _take(idle: list[SqliteTransaction]) -> SqliteTransaction | None:

@@ -38,8 +38,8 @@ class SqliteTransaction:
         if mode is Mode.STATEMENTS:
             return work(self)
         # IMMEDIATE takes the write lock at once. A later upgrade to it could fail without waiting.
-        self.sql.rows("BEGIN" if mode is Mode.READ else "BEGIN IMMEDIATE")
         try:
+            self.sql.rows("BEGIN" if mode is Mode.READ else "BEGIN IMMEDIATE")
             result = work(self)
             self.sql.rows("COMMIT")
         except BaseException:

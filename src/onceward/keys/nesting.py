@@ -1,0 +1,39 @@
+"""What a guarded call takes over from the guarded work around it."""
+
+import copy
+import re
+
+from msgspec.structs import replace
+
+from onceward.fingerprint import digest
+from onceward.keys.attempt import Guarded
+from onceward.keys.details import Details
+from onceward.keys.policy import KeyPolicy
+from onceward.keys.request import KeyRequest
+
+#: A shorter key may be part of another by chance, unless it stands there as a word.
+_DISTINCTIVE_LENGTH = 16
+
+
+def nested(outer: Guarded, request: KeyRequest, policy: KeyPolicy) -> tuple[KeyRequest, KeyPolicy]:
+    if outer.reruns_for_ms > policy.retention_ms:  # A rerun must still find this call done.
+        policy = copy.copy(policy)
+        policy.retention_ms = outer.reruns_for_ms
+    if (origin := outer.origin) and _contains(request.label[2], origin.label[2]):
+        request = _bound_to_caller(request, origin)
+    return request, policy
+
+
+def _bound_to_caller(request: KeyRequest, origin: KeyRequest) -> KeyRequest:
+    """A client chose this key's text, and another client may choose the same."""
+    details = replace(request.details or Details(), compared=digest(*origin.label[:2]))
+    if not origin.bound_to_credentials:
+        return replace(request, details=details)
+    return replace(origin, label=request.label, fingerprint=request.fingerprint, details=details)
+
+
+def _contains(key: str, part: str) -> bool:
+    if part not in key:
+        return False
+    is_distinctive = part == key or len(part) >= _DISTINCTIVE_LENGTH
+    return is_distinctive or bool(re.search(rf"(?<![^\W_]){re.escape(part)}(?![^\W_])", key))
