@@ -13,11 +13,15 @@ from onceward.keys.outcome import Outcome
 class Details(Struct, omit_defaults=True, gc=False):
     #: A digest of whatever else a retry must repeat. None if the first request left none.
     compared: bytes | None = None
+    #: A digest of the host's name. It is compared only where both requests have one.
+    host_digest: bytes | None = None
     #: The request's method and path, never its query.
     method: str | None = None
     path: str | None = None
     #: The request or trace id that came in its headers.
     request_id: str | None = None
+    #: Whether the proxy holds it, so that a guard in the service behind must not wait for it.
+    proxied: bool = False
     #: The reply that the first client got while the application was still running.
     reply: Outcome | None = None
     #: Why the attempt stopped, where that is known.

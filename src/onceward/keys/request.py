@@ -91,9 +91,13 @@ def judge(request: KeyRequest, record: KeyRecord) -> Outcome | Standing:
 
 
 def _compared_differs(request: KeyRequest, record: KeyRecord) -> bool:
-    if request.details is None or request.details.compared is None:
+    now = request.details
+    if now is None or now.compared is None:
         return False
-    return decode_details(record.details).compared not in (None, request.details.compared)
+    first = decode_details(record.details)
+    return first.compared not in (None, now.compared) or (
+        None not in (first.host_digest, now.host_digest) and first.host_digest != now.host_digest
+    )
 
 
 def _shows(request: KeyRequest, first: bytes) -> bool:
