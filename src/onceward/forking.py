@@ -9,7 +9,8 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any
+from types import MethodType
+from typing import Any, cast
 
 Hook = Callable[[], None]
 
@@ -27,8 +28,10 @@ def around_fork(
     After a fork in C only `in_child` is called, and it must not call `notice_fork`.
     """
     notice_fork()  # An earlier fork does not concern this object.
-    reference = weakref.WeakMethod(in_child, lambda dead: _in_child.pop(id(dead), None))
+    reference = weakref.WeakMethod(in_child)
     _in_child[id(reference)] = reference
+    owner = cast(MethodType, in_child).__self__
+    weakref.finalize(owner, _in_child.pop, id(reference)).atexit = False
     if before and in_parent and hasattr(os, "register_at_fork"):
         os.register_at_fork(before=_weak(before), after_in_parent=_weak(in_parent))
 
