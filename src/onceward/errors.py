@@ -58,6 +58,13 @@ class Unauthorized(OncewardError):
     status = 401
 
 
+class Forbidden(OncewardError):
+    """The token is good, but its scopes do not cover what it asks for."""
+
+    code = "forbidden"
+    status = 403
+
+
 class NotFound(OncewardError, LookupError):
     code = "not_found"
     status = 404

@@ -59,3 +59,13 @@ async def test_async_callers_who_share_a_lookup_each_get_their_own_token(once):
     asked = [*made, (None, "wrong"), *made]
     found = await asyncio.gather(*(once.tokens.authenticate.aio(secret) for _, secret in asked))
     assert found == [token for token, _ in asked]
+
+
+def test_scopes_are_checked_and_are_admin_by_default(once):
+    assert once.tokens.create()[0].scopes == ["admin"]
+    assert once.tokens.create(scopes=["read", "ingest", "read"])[0].scopes == ["ingest", "read"]
+    for scopes in ([], ["write"], "read", None):
+        with pytest.raises(InvalidInput, match="one or more of ingest"):
+            once.tokens.create(scopes=scopes)
+    first = once.tokens.list(limit=1)
+    assert [*first, *once.tokens.list(after=first.next)] == once.tokens.list()

@@ -10,17 +10,10 @@ from starlette.routing import BaseRoute, Route
 
 from onceward.console import pages
 from onceward.console.rendering import page, url
-from onceward.console.session import (
-    ROOT,
-    Identify,
-    Session,
-    csrf_for,
-    read_form,
-    remember,
-    secret_of,
-)
-from onceward.errors import NotFound, OncewardError, Unauthorized
+from onceward.console.session import ROOT, Identify, Session, Sessions, read_form
+from onceward.errors import Forbidden, NotFound, OncewardError, Unauthorized
 from onceward.instance import Onceward
+from onceward.tokens import Scope
 
 log = logging.getLogger(__name__)
 
@@ -29,14 +22,14 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 def console_routes(once: Onceward, identify: Identify) -> list[BaseRoute]:
-    def signed_in(serve: Page) -> Endpoint:
+    sessions = Sessions(once, identify)
+
+    def signed_in(serve: Page, scope: Scope = "admin") -> Endpoint:
         async def endpoint(request: Request) -> Response:
             session = None
             try:
-                if not (secret := secret_of(request)):
-                    return _to_sign_in(request)
-                org, name = await identify(secret)
-                session = Session(once.org(org), name, csrf_for(secret))
+                session = await sessions.resume(request)
+                session.access.require(scope)
                 return await serve(request, session)
             except Unauthorized:
                 return _to_sign_in(request)
@@ -55,34 +48,37 @@ def console_routes(once: Onceward, identify: Identify) -> list[BaseRoute]:
             return page("sign_in", None, next=rest or None, error="")
         try:
             secret = (await read_form(request, None)).get("token", "").strip()
-            await identify(secret)
-        except Unauthorized as error:
+            return await sessions.begin(request, RedirectResponse(ROOT + rest, 303), secret)
+        except (Unauthorized, Forbidden) as error:
             log.warning("A sign-in to the console was refused")
             return page("sign_in", None, error.status, next=rest or None, error=str(error))
         except OncewardError as error:
             return _failure(None, error)
         except ClientDisconnect:
             return Response(status_code=400)
-        return remember(request, RedirectResponse(ROOT + rest, 303), secret)
+
+    async def sign_out(request: Request, session: Session) -> Response:
+        await read_form(request, session.csrf)
+        return await sessions.end(request, RedirectResponse(url("/sign-in"), 303))
 
     beyond_keys = [
-        Route(url("/usage"), signed_in(pages.usage)),
-        Route(url("/jobs"), signed_in(pages.jobs)),
+        Route(url("/usage"), signed_in(pages.usage, "read")),
+        Route(url("/jobs"), signed_in(pages.jobs, "read")),
     ]
     return [
-        Route(ROOT, signed_in(pages.overview)),
+        Route(ROOT, signed_in(pages.overview, "read")),
         Route(url("/"), lambda request: RedirectResponse(ROOT)),
         Route(url("/sign-in"), sign_in, methods=["GET", "POST"]),
-        Route(url("/sign-out"), signed_in(_sign_out), methods=["POST"]),
-        Route(url("/search"), signed_in(pages.search)),
-        Route(url("/keys"), signed_in(pages.keys)),
-        Route(url("/keys/{action}"), signed_in(pages.confirm)),
-        Route(url("/keys/{action}"), signed_in(pages.settle), methods=["POST"]),
-        Route(url("/changes"), signed_in(pages.changes)),
+        Route(url("/sign-out"), signed_in(sign_out, "read"), methods=["POST"]),
+        Route(url("/search"), signed_in(pages.search, "read")),
+        Route(url("/keys"), signed_in(pages.keys, "read")),
+        Route(url("/keys/{action}"), signed_in(pages.confirm, "admin")),
+        Route(url("/keys/{action}"), signed_in(pages.settle, "admin"), methods=["POST"]),
+        Route(url("/changes"), signed_in(pages.changes, "read")),
         *([] if once.store.backend.keys_only else beyond_keys),
         _asset("console.css", "text/css"),
         _asset("icon.svg", "image/svg+xml"),
-        Route(url("/{rest:path}"), signed_in(_no_such_page)),
+        Route(url("/{rest:path}"), signed_in(_no_such_page, "read")),
     ]
 
 
@@ -91,11 +87,6 @@ def _to_sign_in(request: Request) -> Response:
     rest = request.scope["path"].removeprefix(ROOT) + (f"?{query}" if query else "")
     back_to = None if rest in ("", "/sign-out") else rest
     return RedirectResponse(url("/sign-in", next=back_to), 303)
-
-
-async def _sign_out(request: Request, session: Session) -> Response:
-    await read_form(request, session.csrf)
-    return remember(request, RedirectResponse(url("/sign-in"), 303), None)
 
 
 async def _no_such_page(request: Request, session: Session) -> Response:

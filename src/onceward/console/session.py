@@ -1,24 +1,32 @@
 """Who is signed in, and whether a form really came from them.
 
-The cookie carries the token itself and is checked on each request. So any worker can serve it,
-nothing in the store can forge it, and revoking the token ends the session at once.
+The cookie is a random text that names a record in the store, so any worker can serve it and
+signing out ends it. The record leads to the token, which is checked on each request.
 """
 
 import hmac
+import secrets
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
-from urllib.parse import parse_qsl, quote, unquote
+from urllib.parse import parse_qsl
 
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
 from onceward.asgi import read_body
-from onceward.errors import OncewardError
+from onceward.errors import OncewardError, Unauthorized
 from onceward.http.body import Body
 from onceward.instance import Onceward
+from onceward.keys.outcome import Outcome, encode_outcome
+from onceward.keys.request import DIGEST_BYTES, encode_label
+from onceward.store.contract import Transaction
+from onceward.store.tables.keys import Claim, Completion
+from onceward.times import MINUTE_MS
+from onceward.tokens import Access, Scope, hash_token
 
-#: Gives the org and the name of the token with a secret, or raises `Unauthorized`.
-Identify = Callable[[str], Awaitable[tuple[str, str]]]
+#: Gives what the token with this hash may do, or raises `Unauthorized`.
+Identify = Callable[[bytes], Awaitable[Access]]
 
 ROOT = "/console"
 
@@ -26,6 +34,8 @@ _COOKIE = "onceward_console"
 _SESSION_SECONDS = 12 * 3600
 #: Larger results go through the CLI.
 _MAX_FORM_BYTES = 512 * 1024
+#: Sessions are kept as keys, which every store holds and expires. No real org can have this name.
+_ORG = ":console"
 
 
 class Forged(OncewardError):
@@ -36,24 +46,82 @@ class Forged(OncewardError):
 class Session(NamedTuple):
     #: The store as the token's org sees it.
     once: Onceward
-    token_name: str
+    access: Access
     csrf: str
 
+    @property
+    def token_name(self) -> str:
+        return self.access.name
 
-def secret_of(request: Request) -> str:
-    return unquote(request.cookies.get(_COOKIE, ""))
+    def may(self, scope: Scope) -> bool:
+        return self.access.may(scope)
 
 
-def csrf_for(secret: str) -> str:
-    return hmac.new(secret.encode(), b"onceward console form", "sha256").hexdigest()
+class Sessions:
+    def __init__(self, once: Onceward, identify: Identify) -> None:
+        self._once = once
+        self._identify = identify
+
+    async def begin(self, request: Request, response: Response, secret: str) -> Response:
+        """Sign in with a token, and put the session's cookie on the response."""
+        token_hash, cookie = hash_token(secret), secrets.token_urlsafe(32)
+        (await self._identify(token_hash)).require("read")
+        claim = _claim(cookie, _masked(token_hash, cookie))
+        done = encode_outcome(Outcome(204, [], b""))
+
+        def keep(tx: Transaction) -> None:
+            tx.keys.claim([claim])
+            tx.keys.finish(
+                [Completion(claim.id, claim.owner, done, False, _SESSION_SECONDS * 1000)]
+            )
+
+        await self._once.store.write(keep)
+        return _with_cookie(request, response, cookie)
+
+    async def resume(self, request: Request) -> Session:
+        """Raises `Unauthorized` if there is no session, or it or its token has ended."""
+        cookie = request.cookies.get(_COOKIE, "")
+        record = await self._once.store.read(lambda tx: tx.keys.get(_id(cookie)))
+        if not record or record.outcome is None:
+            raise Unauthorized("Sign in first.")
+        access = await self._identify(_masked(record.credentials, cookie))
+        return Session(self._once.org(access.org), access, _derived(cookie, b"form").hex())
+
+    async def end(self, request: Request, response: Response) -> Response:
+        claim = _claim(request.cookies.get(_COOKIE, ""), b"")
+
+        def forget(tx: Transaction) -> None:
+            if record := tx.keys.get(claim.id):
+                tx.keys.claim([replace(claim, replaces_done=record.owner)])
+                tx.keys.release(claim.id, claim.owner)
+
+        await self._once.store.write(forget)
+        return _with_cookie(request, response, "")
 
 
-def remember(request: Request, response: Response, secret: str | None) -> Response:
-    """Begin a session, or with None end it."""
+def _derived(cookie: str, purpose: bytes) -> bytes:
+    return hmac.digest(hash_token(cookie), purpose, "sha256")
+
+
+def _id(cookie: str) -> bytes:
+    return _derived(cookie, b"id")[:DIGEST_BYTES]
+
+
+def _masked(token_hash: bytes, cookie: str) -> bytes:
+    """Its own inverse. `ONCEWARD_TOKEN` may be guessable, so the store must not see its hash."""
+    return bytes(a ^ b for a, b in zip(token_hash, _derived(cookie, b"mask"), strict=True))
+
+
+def _claim(cookie: str, credentials: bytes) -> Claim:
+    label, owner = encode_label(("session", "", "")), secrets.randbits(62) + 1
+    return Claim(_id(cookie), _ORG, label, bytes(DIGEST_BYTES), credentials, owner, MINUTE_MS)
+
+
+def _with_cookie(request: Request, response: Response, cookie: str) -> Response:
     response.set_cookie(
         _COOKIE,
-        quote(secret or "", safe=""),
-        max_age=_SESSION_SECONDS if secret else 0,
+        cookie,
+        max_age=_SESSION_SECONDS if cookie else 0,
         path=ROOT,
         secure=request.url.scheme == "https",
         httponly=True,

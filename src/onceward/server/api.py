@@ -16,6 +16,7 @@ from onceward.keys.transactional import Work
 from onceward.server.auth import by_bearer_token
 from onceward.server.call import Call
 from onceward.store.contract import Transaction
+from onceward.tokens import Access, Scope
 
 log = logging.getLogger(__name__)
 
@@ -23,8 +24,10 @@ T = TypeVar("T")
 
 #: Gives the reply, or the work to do. A POST gives work, so that its key can commit with it.
 Handler = Callable[[Call], Awaitable[Work[Any] | Outcome]]
-#: Gives the org and the name of who is calling, or raises `Unauthorized`.
-Authenticator = Callable[[Call], Awaitable[tuple[str, str]]]
+#: Says who is calling, or raises `Unauthorized`.
+Authenticator = Callable[[Call], Awaitable[Access]]
+#: The scope that an endpoint needs, or several, any of which will do.
+Scopes = Scope | tuple[Scope, ...]
 #: Runs in a transaction on a store thread, and gives the reply's JSON.
 Plain = Callable[[Call, Transaction, T], object]
 
@@ -39,10 +42,15 @@ class Endpoint:
     #: The type of a POST's body or a GET's query.
     takes: Any
     authenticate: Authenticator
+    #: A token needs one of these.
+    scopes: tuple[Scope, ...]
 
 
 class Api:
-    """The endpoints of one module. A handler's docstring is its summary."""
+    """The endpoints of one module. A handler's docstring is its summary.
+
+    One that declares no `scope` is closed to all but `admin`.
+    """
 
     def __init__(self) -> None:
         self.endpoints: list[Endpoint] = []
@@ -53,15 +61,17 @@ class Api:
         path: str,
         takes: Any = None,
         authenticate: Authenticator = by_bearer_token,
+        *,
+        scope: Scopes = "admin",
     ) -> Callable[[Handler], Handler]:
         def register(handler: Handler) -> Handler:
-            self._add(method, path, handler, handler, takes, authenticate)
+            self._add(method, path, handler, handler, takes, authenticate, scope)
             return handler
 
         return register
 
     def post(
-        self, path: str, takes: type[T], *, writes: bool = True
+        self, path: str, takes: type[T], *, writes: bool = True, scope: Scopes = "admin"
     ) -> Callable[[Plain[T]], Plain[T]]:
         reader = jsontext.Reader(takes)
 
@@ -72,19 +82,21 @@ class Api:
                     return Work(call.once.store.write_step, work, render)
                 return render(await call.once.store.read(work))
 
-            self._add("POST", path, handler, plain, takes, by_bearer_token)
+            self._add("POST", path, handler, plain, takes, by_bearer_token, scope)
             return plain
 
         return register
 
-    def get(self, path: str, takes: type[T]) -> Callable[[Plain[T]], Plain[T]]:
+    def get(
+        self, path: str, takes: type[T], *, scope: Scopes = "admin"
+    ) -> Callable[[Plain[T]], Plain[T]]:
         def register(plain: Plain[T]) -> Plain[T]:
             async def handler(call: Call) -> Outcome:
                 return render(
                     await call.once.store.read(_bound(plain, call, query_of(call, takes)))
                 )
 
-            self._add("GET", path, handler, plain, takes, by_bearer_token)
+            self._add("GET", path, handler, plain, takes, by_bearer_token, scope)
             return plain
 
         return register
@@ -97,9 +109,13 @@ class Api:
         declared: Callable[..., object],
         takes: Any,
         authenticate: Authenticator,
+        scope: Scopes,
     ) -> None:
         name, summary = declared.__name__, declared.__doc__ or ""
-        self.endpoints.append(Endpoint(method, path, handler, name, summary, takes, authenticate))
+        scopes = (scope,) if isinstance(scope, str) else scope
+        self.endpoints.append(
+            Endpoint(method, path, handler, name, summary, takes, authenticate, scopes)
+        )
 
 
 class NoQuery(msgspec.Struct):

@@ -1,4 +1,4 @@
-"""Which org a request belongs to."""
+"""Which org a request belongs to, and what it may do."""
 
 import hmac
 
@@ -7,18 +7,24 @@ from onceward.instance import Onceward
 from onceward.mechanism import DEFAULT_ORG
 from onceward.server.call import Call
 from onceward.server.settings import Settings
-from onceward.tokens import hash_token
+from onceward.tokens import Access, hash_token, token_with_hash
+
+_OWN_TOKEN = Access(DEFAULT_ORG, "ONCEWARD_TOKEN", ("admin",))
+_OWN_SCRAPER = Access(DEFAULT_ORG, "ONCEWARD_METRICS_TOKEN", ("metrics",))
 
 
-async def identify(once: Onceward, settings: Settings, secret: str) -> tuple[str, str]:
-    """The org and the name of the token with this secret."""
-    if settings.token and hmac.compare_digest(hash_token(secret), hash_token(settings.token)):
-        return DEFAULT_ORG, "ONCEWARD_TOKEN"
+async def identify(once: Onceward, settings: Settings, token_hash: bytes) -> Access:
+    """What the token with this hash may do."""
+    for secret, access in ((settings.token, _OWN_TOKEN), (settings.metrics_token, _OWN_SCRAPER)):
+        if secret and hmac.compare_digest(token_hash, hash_token(secret)):
+            return access
     if once.store.backend.keys_only:
         raise Unauthorized("The token is not this server's ONCEWARD_TOKEN.")
-    if token := await once.tokens.authenticate.aio(secret):
-        return token.org, token.name
-    raise Unauthorized("The token is unknown or revoked. Make one with `onceward tokens create`.")
+    if token := await token_with_hash(once.store, token_hash):
+        return Access(token.org, token.name, tuple(token.scopes))
+    raise Unauthorized(
+        "The token is unknown, revoked or expired. Make one with `onceward tokens create`."
+    )
 
 
 def bearer_token(call: Call) -> str | None:
@@ -30,11 +36,11 @@ def _bearer(authorization: str) -> str | None:
     return secret.strip() or None if scheme.lower() == "bearer" else None
 
 
-async def by_bearer_token(call: Call) -> tuple[str, str]:
+async def by_bearer_token(call: Call) -> Access:
     return await by_header(call.once, call.settings, call.header("authorization"))
 
 
-async def by_header(once: Onceward, settings: Settings, authorization: str) -> tuple[str, str]:
+async def by_header(once: Onceward, settings: Settings, authorization: str) -> Access:
     if (secret := _bearer(authorization)) is None:
         raise Unauthorized("Send your token in the header `Authorization: Bearer <token>`.")
-    return await identify(once, settings, secret)
+    return await identify(once, settings, hash_token(secret))

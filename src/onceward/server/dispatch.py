@@ -58,8 +58,10 @@ class Dispatcher:
         await send_reply(send, reply)
 
     async def _answer(self, call: Call) -> Outcome:
-        org, call.actor = await self._endpoint.authenticate(call)
-        once = call.once = self._once.org(org)
+        access = await self._endpoint.authenticate(call)
+        access.require(*self._endpoint.scopes)  # Before any key is looked at, and so any replay.
+        call.actor = access.name
+        once = call.once = self._once.org(access.org)
         work = await self._endpoint.handler(call)
         if isinstance(work, Outcome):
             return work

@@ -40,6 +40,9 @@ def document(endpoints: Sequence[Endpoint]) -> dict[str, Any]:
         operation = {
             "operationId": endpoint.name,
             "summary": endpoint.summary,
+            "security": [
+                {"bearer": [scope]} for scope in dict.fromkeys([*endpoint.scopes, "admin"])
+            ],
             "parameters": parameters,
             "responses": {
                 "200": {"description": "Done."},

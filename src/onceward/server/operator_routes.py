@@ -10,7 +10,7 @@ from starlette.routing import BaseRoute, Route
 
 from onceward import metrics
 from onceward.console.app import console_routes
-from onceward.errors import OncewardError, StoreUnavailable, Unauthorized
+from onceward.errors import Forbidden, OncewardError, StoreUnavailable, Unauthorized
 from onceward.instance import Onceward
 from onceward.server.auth import by_header, identify
 from onceward.server.settings import Settings
@@ -31,9 +31,10 @@ def operator_routes(once: Onceward, settings: Settings) -> list[BaseRoute]:
 
     async def scrape(request: Request) -> Response:
         try:
-            org, _ = await by_header(once, settings, request.headers.get("authorization", ""))
-            body = await asyncio.to_thread(metrics.exposition, once.org(org))
-        except Unauthorized as error:
+            access = await by_header(once, settings, request.headers.get("authorization", ""))
+            access.require("metrics")
+            body = await asyncio.to_thread(metrics.exposition, once.org(access.org))
+        except (Unauthorized, Forbidden) as error:
             refusal = {"code": error.code, "message": str(error)}
             return JSONResponse(refusal, error.status, {"www-authenticate": "Bearer"})
         except OncewardError as error:

@@ -57,7 +57,7 @@ class CreateAlert(Written):
     seat_filter: Json | None = None
 
 
-@api.post("/v1/alerts/create", CreateAlert)
+@api.post("/v1/alerts/create", CreateAlert, scope="admin")
 def create_alert(call: Call, tx: Transaction, body: CreateAlert) -> object:
     """Create an alert, unless its uniqueness key is in use."""
     members = with_references(body.as_json()) | stamp(from_ms(tx.now), call.actor)
@@ -73,7 +73,7 @@ class ArchiveAlert(ById):
     release_uniqueness_key: bool = False
 
 
-@api.post("/v1/alerts/archive", ArchiveAlert)
+@api.post("/v1/alerts/archive", ArchiveAlert, scope="admin")
 def archive_alert(call: Call, tx: Transaction, body: ArchiveAlert) -> object:
     """Archive an alert, and free its uniqueness key if asked."""
     id = Records(call, tx).get(ALERT, body.id, None)["id"]
@@ -86,7 +86,7 @@ class GetAlert(Struct):
     alert_id: str
 
 
-@api.post("/v1/customer-alerts/get", GetAlert, writes=False)
+@api.post("/v1/customer-alerts/get", GetAlert, writes=False, scope="read")
 def get_alert(call: Call, tx: Transaction, body: GetAlert) -> object:
     """Read an alert that applies to a customer."""
     customer = call.once.customers.get.within(tx, body.customer_id)

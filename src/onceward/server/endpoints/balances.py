@@ -40,13 +40,13 @@ class CreateCommit(CreateCredit, kw_only=True):
     invoice_contract_id: str | None = None
 
 
-@api.post("/v1/contracts/customerCommits/create", CreateCommit)
+@api.post("/v1/contracts/customerCommits/create", CreateCommit, scope="admin")
 def create_commit(call: Call, tx: Transaction, body: CreateCommit) -> object:
     """Create a commit, unless its uniqueness key has been used."""
     return _create(call, tx, COMMIT, body)
 
 
-@api.post("/v1/contracts/customerCredits/create", CreateCredit)
+@api.post("/v1/contracts/customerCredits/create", CreateCredit, scope="admin")
 def create_credit(call: Call, tx: Transaction, body: CreateCredit) -> object:
     """Create a credit, unless its uniqueness key has been used."""
     return _create(call, tx, CREDIT, body)
@@ -92,14 +92,14 @@ class ListCredits(ListBalances):
     include_contract_credits: bool = False
 
 
-@api.post("/v1/contracts/customerCommits/list", ListCommits, writes=False)
+@api.post("/v1/contracts/customerCommits/list", ListCommits, writes=False, scope="read")
 def list_commits(call: Call, tx: Transaction, body: ListCommits) -> object:
     """List a customer's commits, oldest first, and then those of its contracts if asked."""
     commits = _each(Account(call, tx, body.customer_id), COMMIT, body.include_contract_commits)
     return _page(commits, body, body.commit_id)
 
 
-@api.post("/v1/contracts/customerCredits/list", ListCredits, writes=False)
+@api.post("/v1/contracts/customerCredits/list", ListCredits, writes=False, scope="read")
 def list_credits(call: Call, tx: Transaction, body: ListCredits) -> object:
     """List a customer's credits, oldest first, and then those of its contracts if asked."""
     credits = _each(Account(call, tx, body.customer_id), CREDIT, body.include_contract_credits)

@@ -35,7 +35,7 @@ _V1_OUTER = {
 }
 
 
-@api.post("/v1/contracts/create", CreateContract)
+@api.post("/v1/contracts/create", CreateContract, scope="admin")
 def create_contract(call: Call, tx: Transaction, body: CreateContract) -> object:
     """Create a contract, unless its uniqueness key has been used."""
     account = Account(call, tx, body.customer_id)
@@ -56,7 +56,7 @@ class ContractNotFound(NotFound):
     status = 400
 
 
-@api.post("/v2/contracts/edit", EditContract)
+@api.post("/v2/contracts/edit", EditContract, scope="admin")
 def edit_contract(call: Call, tx: Transaction, body: EditContract) -> object:
     """Edit a contract, unless the edit's uniqueness key has been used."""
     try:
@@ -81,7 +81,7 @@ class GetContractAsOf(GetContract):
     as_of_date: Time | None = None
 
 
-@api.post("/v1/contracts/get", GetContract, writes=False)
+@api.post("/v1/contracts/get", GetContract, writes=False, scope="read")
 def get_contract_v1(call: Call, tx: Transaction, body: GetContract) -> object:
     """Read a contract's first terms and its current ones."""
     account = Account(call, tx, body.customer_id)
@@ -89,7 +89,7 @@ def get_contract_v1(call: Call, tx: Transaction, body: GetContract) -> object:
     return {"data": _v1(first, account.current(first))}
 
 
-@api.post("/v2/contracts/get", GetContractAsOf, writes=False)
+@api.post("/v2/contracts/get", GetContractAsOf, writes=False, scope="read")
 def get_contract(call: Call, tx: Transaction, body: GetContractAsOf) -> object:
     """Read a contract, with its edits applied."""
     account = Account(call, tx, body.customer_id)
@@ -97,7 +97,7 @@ def get_contract(call: Call, tx: Transaction, body: GetContractAsOf) -> object:
     return {"data": _v2(first, account.current(first, body.as_of_date))}
 
 
-@api.post("/v2/contracts/getEditHistory", GetContract, writes=False)
+@api.post("/v2/contracts/getEditHistory", GetContract, writes=False, scope="read")
 def get_edit_history(call: Call, tx: Transaction, body: GetContract) -> object:
     """List a contract's edits, oldest first."""
     account = Account(call, tx, body.customer_id)
@@ -129,13 +129,13 @@ class ListContracts(Read):
         return not ended and (self.include_archived or "archived_at" not in contract)
 
 
-@api.post("/v1/contracts/list", ListContracts, writes=False)
+@api.post("/v1/contracts/list", ListContracts, writes=False, scope="read")
 def list_contracts_v1(call: Call, tx: Transaction, body: ListContracts) -> object:
     """List a customer's contracts by their start, each with its first and current terms."""
     return _list(Account(call, tx, body.customer_id), body, _v1)
 
 
-@api.post("/v2/contracts/list", ListContracts, writes=False)
+@api.post("/v2/contracts/list", ListContracts, writes=False, scope="read")
 def list_contracts(call: Call, tx: Transaction, body: ListContracts) -> object:
     """List a customer's contracts by their start."""
     return _list(Account(call, tx, body.customer_id), body, _v2)

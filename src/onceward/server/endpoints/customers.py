@@ -33,7 +33,7 @@ class CreateCustomer(Written):
     customer_revenue_system_configurations: list[Json] | None = None
 
 
-@api.post("/v1/customers", CreateCustomer)
+@api.post("/v1/customers", CreateCustomer, scope="admin")
 def create_customer(call: Call, tx: Transaction, body: CreateCustomer) -> object:
     """Create a customer, unless another has one of its aliases."""
     details = body.as_json()
@@ -59,7 +59,7 @@ class ListCustomers(Struct):
     next_page: str | None = None
 
 
-@api.get("/v1/customers", ListCustomers)
+@api.get("/v1/customers", ListCustomers, scope="read")
 def list_customers(call: Call, tx: Transaction, query: ListCustomers) -> object:
     """List the active customers, or the archived ones, oldest first."""
     ids = None if query.customer_ids is None else query.customer_ids.split(",")
@@ -76,13 +76,13 @@ def list_customers(call: Call, tx: Transaction, query: ListCustomers) -> object:
     return {"data": [_shown(customer) for customer in page.items], "next_page": page.next}
 
 
-@api.post("/v1/customers/archive", ById)
+@api.post("/v1/customers/archive", ById, scope="admin")
 def archive_customer(call: Call, tx: Transaction, body: ById) -> object:
     """Archive a customer and its contracts for good. It keeps its aliases."""
     return {"data": {"id": call.once.customers.archive.within(tx, body.id).id}}
 
 
-@api.get("/v1/customers/{customer_id}", NoQuery)
+@api.get("/v1/customers/{customer_id}", NoQuery, scope="read")
 def get_customer(call: Call, tx: Transaction, query: NoQuery) -> object:
     """Read a customer, archived or not."""
     return {"data": _shown(call.once.customers.get.within(tx, call.path_params["customer_id"]))}
@@ -92,7 +92,7 @@ class SetIngestAliases(Written):
     ingest_aliases: Aliases
 
 
-@api.post("/v1/customers/{customer_id}/setIngestAliases", SetIngestAliases)
+@api.post("/v1/customers/{customer_id}/setIngestAliases", SetIngestAliases, scope="admin")
 def set_ingest_aliases(call: Call, tx: Transaction, body: SetIngestAliases) -> object:
     """Replace all of a customer's aliases."""
     id = call.path_params["customer_id"]

@@ -32,7 +32,7 @@ class FeedQuery(Struct, forbid_unknown_fields=True):
     wait: Annotated[float, Meta(ge=0)] = 0
 
 
-@api.route("GET", "/v1/events", FeedQuery)
+@api.route("GET", "/v1/events", FeedQuery, scope="read")
 async def read_feed(call: Call) -> Outcome:
     """Read the events past a cursor, or a consumer's. With none yet, wait up to `wait` seconds."""
     query, events = query_of(call, FeedQuery), call.once.events
@@ -51,14 +51,14 @@ class SaveCursor(Struct):
     previous: str | None = None
 
 
-@api.post("/v1/events/consumers", SaveCursor)
+@api.post("/v1/events/consumers", SaveCursor, scope="read")
 def save_cursor(call: Call, tx: Transaction, body: SaveCursor) -> object:
     """Save a consumer's cursor. With `previous`, only if that is where it still is."""
     call.once.events.save_cursor.within(tx, body.consumer, body.cursor, previous=body.previous)
     return {"consumer": body.consumer, "cursor": body.cursor}
 
 
-@api.get("/v1/events/consumers", NoQuery)
+@api.get("/v1/events/consumers", NoQuery, scope="read")
 def list_consumers(call: Call, tx: Transaction, query: NoQuery) -> object:
     """List the consumers, and how far behind each is."""
     return {"consumers": call.once.events.consumers.within(tx)}
@@ -73,7 +73,7 @@ class UsageQuery(Struct, forbid_unknown_fields=True):
     event_type: str | None = None
 
 
-@api.route("GET", "/v1/events/usage", UsageQuery)
+@api.route("GET", "/v1/events/usage", UsageQuery, scope="read")
 async def total_usage(call: Call) -> Outcome:
     """Count events and add up a property, by customer, event type and day."""
     query = query_of(call, UsageQuery)
@@ -94,14 +94,14 @@ class DeadLetterQuery(Struct, forbid_unknown_fields=True):
     limit: _Limit = 100
 
 
-@api.get("/v1/events/dead-letters", DeadLetterQuery)
+@api.get("/v1/events/dead-letters", DeadLetterQuery, scope="read")
 def list_dead_letters(call: Call, tx: Transaction, query: DeadLetterQuery) -> object:
     """List what could not become an event or be forwarded, newest first."""
     letters = call.once.events.dead_letters.within(tx, query.id, query.limit, before=query.before)
     return {"dead_letters": letters}
 
 
-@api.route("POST", "/v1/events/import", list[Event])
+@api.route("POST", "/v1/events/import", list[Event], scope="ingest")
 async def import_events(call: Call) -> Work[Sifted]:
     """Like /v1/ingest, but events outside the window are listed and the others are stored."""
     batch = await call.digest(Batch.from_json)

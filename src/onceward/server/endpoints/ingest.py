@@ -18,7 +18,7 @@ from onceward.store.contract import Transaction
 api = Api()
 
 
-@api.route("POST", "/v1/ingest", list[Event])
+@api.route("POST", "/v1/ingest", list[Event], scope="ingest")
 async def ingest(call: Call) -> Work[IngestResult]:
     """Store a batch of events, less those whose transaction_id is known."""
     batch = await call.digest(Batch.from_json)
@@ -32,7 +32,7 @@ class SearchEvents(Struct):
     transaction_ids: list[TransactionId] = field(name="transactionIds")
 
 
-@api.post("/v1/events/search", SearchEvents, writes=False)
+@api.post("/v1/events/search", SearchEvents, writes=False, scope="read")
 def search_events(call: Call, tx: Transaction, body: SearchEvents) -> object:
     """Find the events of the last 34 days that have these ids."""
     once = call.once

@@ -18,6 +18,7 @@ from onceward.pubsub.push import PushVerifier, looks_signed
 from onceward.server.api import Api, NoQuery, query_of
 from onceward.server.auth import bearer_token, by_bearer_token
 from onceward.server.call import Call
+from onceward.tokens import Access
 
 api = Api()
 
@@ -49,14 +50,14 @@ class ResponsesQuery(Struct):
 _envelope = jsontext.Reader(PushEnvelope)
 
 
-async def by_bearer_or_push_token(call: Call) -> tuple[str, str]:
+async def by_bearer_or_push_token(call: Call) -> Access:
     sender, token = call.settings.push_sender, bearer_token(call)
     if not (sender and token and looks_signed(token)):
         return await by_bearer_token(call)
     verifier = _verifier_for(sender)
     if not verifier.remembers(token):
         await asyncio.to_thread(verifier.verify, token)
-    return call.settings.push_org, sender.service_account
+    return Access(call.settings.push_org, sender.service_account, ("jobs",))
 
 
 @api.route(
@@ -64,6 +65,7 @@ async def by_bearer_or_push_token(call: Call) -> tuple[str, str]:
     "/v1/repositories/{repository}/jobTypes/{type}/requests",
     PushEnvelope,
     by_bearer_or_push_token,
+    scope="jobs",
 )
 async def request_job(call: Call) -> Outcome:
     """Store a job request, given as a Pub/Sub push. A discard also answers 200."""
@@ -81,7 +83,7 @@ async def request_job(call: Call) -> Outcome:
     return json_reply(200, receipt)
 
 
-@api.route("GET", "/v1/repositories/{repository}/responses", ResponsesQuery)
+@api.route("GET", "/v1/repositories/{repository}/responses", ResponsesQuery, scope=("jobs", "read"))
 async def list_job_responses(call: Call) -> Outcome:
     """Read responses and discards, oldest first."""
     query = query_of(call, ResponsesQuery)
@@ -91,7 +93,7 @@ async def list_job_responses(call: Call) -> Outcome:
     return json_reply(200, {"data": data, "next": page.next})
 
 
-@api.route("GET", "/v1/repositories/{repository}/jobs/{id}", NoQuery)
+@api.route("GET", "/v1/repositories/{repository}/jobs/{id}", NoQuery, scope=("jobs", "read"))
 async def get_job(call: Call) -> Outcome:
     """Read a job as it is now."""
     repository = await _repository(call)

@@ -12,6 +12,7 @@ from onceward.segment.delivery import DELIVER, Delivery, Receipt
 from onceward.server.api import Api, render
 from onceward.server.auth import bearer_token, identify
 from onceward.server.call import Call
+from onceward.tokens import Access, hash_token
 
 api = Api()
 
@@ -30,7 +31,7 @@ _PATHS = {
 }
 
 
-async def _by_write_key(call: Call) -> tuple[str, str]:
+async def _by_write_key(call: Call) -> Access:
     secret: object = bearer_token(call) or _basic_user(call)
     if not secret:
         await call.body(max_bytes=_MAX_UNAUTHENTICATED_BYTES)
@@ -40,7 +41,7 @@ async def _by_write_key(call: Call) -> tuple[str, str]:
         raise Unauthorized(
             "Use your token as the write key, or send the header `Authorization: Bearer <token>`."
         )
-    return await identify(call.once, call.settings, secret)
+    return await identify(call.once, call.settings, hash_token(secret))
 
 
 def _basic_user(call: Call) -> str | None:
@@ -65,7 +66,7 @@ def _add_endpoint(path: str, implied_type: str) -> None:
     receive.__name__ = "segment_" + path.removeprefix("/v1/").removeprefix("segment/").replace(
         "/", "_"
     )
-    api.route("POST", path, dict[str, Any] | list[Any], _by_write_key)(receive)
+    api.route("POST", path, dict[str, Any] | list[Any], _by_write_key, scope="ingest")(receive)
 
 
 for _path, _implied_type in _PATHS.items():

@@ -7,25 +7,31 @@ from msgspec.structs import astuple
 from onceward.store.sqlite.sql import NOW, Sql
 from onceward.store.tables.tokens import TokenRow
 
+_COLUMNS = "hash, id, org, name, created_at, revoked_at, scopes, expires_at"
+
 
 class SqliteTokens:
     def __init__(self, sql: Sql) -> None:
         self._sql = sql
 
     def insert(self, hash: bytes, token: TokenRow) -> bool:
-        statement = "INSERT OR IGNORE INTO onceward_tokens VALUES (?, ?, ?, ?, ?, ?)"
+        statement = (
+            f"INSERT OR IGNORE INTO onceward_tokens ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+        )
         return self._sql.change(statement, hash, *astuple(token)) == 1
 
     def active(self, hashes: Collection[bytes]) -> dict[bytes, TokenRow]:
         rows = self._sql.rows_for(
-            "SELECT * FROM onceward_tokens WHERE revoked_at IS NULL AND hash IN ({rows})",
+            f"""SELECT {_COLUMNS} FROM onceward_tokens WHERE hash IN ({{rows}})
+            AND revoked_at IS NULL AND (expires_at IS NULL OR expires_at > {NOW})""",
             [(hash,) for hash in hashes],
         )
         return {hash: TokenRow(*columns) for hash, *columns in rows}
 
     def all(self, org: str | None) -> list[TokenRow]:
         rows = self._sql.rows(
-            "SELECT * FROM onceward_tokens WHERE org = coalesce(?, org) ORDER BY created_at, id",
+            f"""SELECT {_COLUMNS} FROM onceward_tokens WHERE org = coalesce(?, org)
+            ORDER BY created_at, id""",
             org,
         )
         return [TokenRow(*row[1:]) for row in rows]

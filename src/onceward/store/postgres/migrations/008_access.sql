@@ -1,3 +1,6 @@
+-- Scopes are joined by spaces. The tokens that exist keep their full rights.
+ALTER TABLE onceward.tokens ADD COLUMN scopes text NOT NULL DEFAULT 'admin', ADD expires_at bigint;
+
 -- The reads of 003_jobs.sql, each of which now stops once it has `budget` bytes of records.
 
 CREATE FUNCTION onceward.get_jobs(names text[], budget bigint) RETURNS bytea
