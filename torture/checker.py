@@ -55,6 +55,7 @@ class Checker:
                 self.require(key not in unknown, "a done key is listed as unknown", key)
             if takeovers := self._stage.effects.takeovers.get(key):
                 self.facts["keys taken over"] += 1
+                self._require_worker_struck(key, "a key was taken over though its owner lived")
                 self.require(_from(last, takeovers), "a replaced owner recorded its outcome", key)
                 continue
             self.require(len(replies) <= 1, "a replay differed from the first reply", key)
@@ -72,10 +73,14 @@ class Checker:
         # The proxy cannot tell how far a request got in an upstream that died or went silent.
         upstreams = self._stage.ports("upstream") if route_of(key).role == "proxy" else []
         return any(
-            timeline.died_near(port, moment)
+            timeline.died_soon_after(port, moment)
             or any(timeline.struck_near(upstream, moment) for upstream in upstreams)
             for port, moment in self._history.failed_tries[key]
         )
+
+    def _require_worker_struck(self, key, violation):
+        if began := self._stage.effects.workers.get(key):
+            self.require(self._stage.timeline.struck_near(*began), violation, key)
 
     def _check_feed(self, tailed):
         stored, cursor = [], None
@@ -106,9 +111,7 @@ class Checker:
                     self.require(_from((200, data), effects.get(id, ())), "a job did not run", id)
                 else:
                     self.facts["jobs failed by a lost worker"] += 1
-                    if ran := self._stage.effects.workers.get(id):
-                        lost = self._stage.timeline.struck_near(*ran)
-                        self.require(lost, "a job failed though its worker lived", id)
+                    self._require_worker_struck(id, "a job failed though its worker lived")
 
     def _customers(self):
         cursor = ""

@@ -50,7 +50,7 @@ class History:
         self.dropped_replies = 0
         #: For each key, every final answer in order: (status, body) or UNKNOWN.
         self.answers = defaultdict(list)
-        #: For each key, the requests that came to nothing: the port, and when they were sent.
+        #: For each key, the requests that may have left a claim behind: their port and time.
         self.failed_tries = defaultdict(list)
         self.event_ids = set()
         self.job_ids = set()
@@ -127,7 +127,8 @@ class Client:
                 if status not in (408, 502, 503, 504) and b"request_in_progress" not in text:
                     history.unexpected.append(f"{path} {key}: {status} {text[:200]}")
                     return reply
-            history.failed_tries[key].append((connection.port, sent_at))
+            if not (reply and b"request_in_progress" in reply[1]):
+                history.failed_tries[key].append((connection.port, sent_at))
             await asyncio.sleep(min(0.02 * tries, 0.3))
         raise AssertionError
 

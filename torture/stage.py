@@ -78,7 +78,7 @@ class Effects:
         self._pipe = os.open(path, os.O_RDWR)
         self.nonces = defaultdict(list)
         self.takeovers = defaultdict(list)
-        #: For each job, the port of the worker that ran it, and when.
+        #: For each job and each key that may rerun: the port of its first run, and when.
         self.workers = {}
         self.deferred = 0
         self._reader = threading.Thread(target=self._read, daemon=True)

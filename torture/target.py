@@ -46,6 +46,10 @@ def effect(key, kind="effect"):
     return {"nonce": nonce}
 
 
+def note_worker(key):
+    note("worker", key, os.environ["TORTURE_PORT"])
+
+
 def key_of(scope):
     return dict(scope["headers"])[b"idempotency-key"].decode()
 
@@ -64,6 +68,8 @@ async def charge(scope, receive, send):
 async def rerunnable(scope, receive, send):
     # A takeover is slow, so that the owner it replaced wakes up while it still runs.
     recovering = current().recovering
+    if not recovering:
+        note_worker(key_of(scope))
     done = effect(key_of(scope), "takeover" if recovering else "effect")
     await asyncio.sleep(LEASE_SECONDS * 1.5 if recovering else 0.02)
     await JSONResponse(done)(scope, receive, send)
@@ -164,7 +170,7 @@ def listen(app, port):
 
 
 def handle(payload):
-    note("worker", payload["key"], os.environ["TORTURE_PORT"])
+    note_worker(payload["key"])
     return effect(payload["key"])
 
 

@@ -39,12 +39,9 @@ class Timeline:
     def note_pause(self, port):
         self._pauses[port].append(self.now())
 
-    def died_near(self, port, moment):
-        return _any_near(self._deaths[port], moment)
+    def died_soon_after(self, port, moment):
+        return any(0 <= death - moment < _GRACE_SECONDS for death in self._deaths[port])
 
     def struck_near(self, port, moment):
-        return _any_near(self._deaths[port] + self._pauses[port], moment)
-
-
-def _any_near(moments, moment):
-    return any(abs(other - moment) < _GRACE_SECONDS for other in moments)
+        strikes = self._deaths[port] + self._pauses[port]
+        return any(abs(strike - moment) < _GRACE_SECONDS for strike in strikes)
