@@ -16,6 +16,7 @@ from onceward.store.sqlite import backend as sqlite_backend
 from onceward.testing import Clock
 from tests.functions import ledgers
 from tests.functions.ledgers import amounts, connect
+from tests.support.duplicates import waiting_duplicates
 from tests.support.postgres import Postgres
 from tests.support.processes import eventually, python
 
@@ -65,8 +66,7 @@ def test_a_duplicate_waits_for_the_first_transaction(once, url, end, replayed):
         with pytest.raises(InProgress):
             duplicate(0.05)
         patient = pool.submit(duplicate, 30)
-        with pytest.raises(TimeoutError):
-            patient.result(0.2)
+        eventually(lambda: waiting_duplicates(once))
         getattr(first, end)()
         assert (patient.result().replayed, patient.result().result) == (replayed, "moved")
     assert amounts(url) == [5]

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -247,8 +248,11 @@ def test_stopping_finishes_what_has_started_and_leaves_the_rest(once, repository
     assert started.wait(30)
     with pytest.raises(TimeoutError):
         repository.wait("a", timeout=0.01)
-    threading.Timer(0.3, gate.set).start()
-    assert worker.stop()
+    with ThreadPoolExecutor() as pool:
+        stopping = pool.submit(worker.stop)
+        eventually(lambda: worker._stop_by)
+        gate.set()
+        assert stopping.result()
     assert [job.status for job in once.jobs.list()] == ["enqueued", "completed"]
 
 

@@ -23,6 +23,7 @@ from onceward import (
 from onceward.keys.outcome import MAX_RESULT_BYTES
 from tests.functions.children import FORK, Effects, crash, die, exit_code, start
 from tests.functions.guards import both_shells, guard
+from tests.support.duplicates import waiting_duplicates
 from tests.support.processes import eventually
 
 
@@ -95,6 +96,7 @@ def test_duplicates_wait_but_a_mismatch_is_refused_at_once(keys_once):
         started.wait()
         second = pool.submit(call, "k", 5)
         try:
+            eventually(lambda: waiting_duplicates(keys_once))
             with pytest.raises(KeyReused):
                 call("k", 6)
             with pytest.raises(InProgress):
@@ -105,25 +107,31 @@ def test_duplicates_wait_but_a_mismatch_is_refused_at_once(keys_once):
 
 
 def test_gathered_calls_run_once_and_leave_the_loop_free(keys_once):
-    runs = []
+    runs, all_waiting = [], asyncio.Event()
 
-    @keys_once.idempotent("charge", key=str)
+    @keys_once.idempotent("charge", key=str, wait=60)
     async def charge(key) -> int:
         runs.append(current().key)
-        await asyncio.sleep(0.1)
+        await all_waiting.wait()
         return 7
 
     async def main():
-        return await asyncio.gather(*[charge(number % 2) for number in range(20)])
+        calls = asyncio.gather(*[charge(number % 2) for number in range(20)])
+        await asyncio.to_thread(eventually, lambda: waiting_duplicates(keys_once) == 18)
+        all_waiting.set()
+        return await calls
 
     assert asyncio.run(main()) == [7] * 20
     assert sorted(runs) == ["0", "1"]
 
 
 def test_200_duplicates_from_four_forked_processes_run_once(keys_once, effects):
+    all_waiting = FORK.Barrier(5)
+
     def charge(key) -> int:
         effects.add(key)
-        time.sleep(0.1)
+        if key == "k":
+            all_waiting.wait(60)
         return os.getpid()
 
     call = guard(keys_once, charge, wait=60)
@@ -134,7 +142,10 @@ def test_200_duplicates_from_four_forked_processes_run_once(keys_once, effects):
         assert call(f"own-{number}") == os.getpid()
         barrier.wait()
         with ThreadPoolExecutor(50) as pool:
-            answers.put(list(pool.map(call, ["k"] * 50)))
+            calls = pool.map(call, ["k"] * 50)
+            eventually(lambda: waiting_duplicates(keys_once) >= 49, 60)
+            all_waiting.wait(60)
+            answers.put(list(calls))
 
     children = [start(race, number) for number in range(4)]
     assert [exit_code(child) for child in children] == [0] * 4
@@ -154,8 +165,9 @@ def test_a_forked_child_that_blocks_its_loop_keeps_its_lease(keys_once, keys_clo
     call("parent")
     child = start(call, "k")
     eventually(lambda: "k" in effects.all)
-    time.sleep(2)  # Real time, since renewals are what is tested.
     keys_clock.freeze()
+    keys_clock.advance(60)
+    eventually(lambda: keys_once.keys.get("k").state == "running")  # Only a renewal does that.
     with pytest.raises(InProgress):
         call("k")
     finish.set()
