@@ -105,7 +105,6 @@ def test_sigterm_finishes_the_running_job_and_takes_no_other(once, url, tmp_path
         eventually(lambda: effects(tmp_path), 90)
         process.signal(signal.SIGTERM)
         eventually(lambda: "Stopping" in process.output)
-        time.sleep(0.2)
         (tmp_path / "released").touch()
         assert process.popen.wait(30) == 0
     assert [repository.get(id).status for id in "ab"] == ["completed", "enqueued"]

@@ -12,6 +12,7 @@ from onceward.errors import ConfigurationError
 from onceward.instance import DEFAULT_URL, Onceward
 from onceward.jobs.loading import check_same_store, load_repository
 from onceward.jobs.repository import stored_of
+from onceward.jobs.worker import begin_to_stop
 from onceward.pubsub import Bridge
 from onceward.pubsub.names import REQUESTS, RESPONSES
 from onceward.server.settings import JobSettings
@@ -53,11 +54,12 @@ def worker(
         pull_batch=pull_batch,
     )
     signals = _catch_stop_signals()
-    with running([repository], settings):
+    with running([repository], settings) as workers:
         job_types = ", ".join(stored_of(repository).handlers)
         print_line(f"Running {job_types} of {repository.id}", err=True)
         while not signals:
             time.sleep(0.1)
+        begin_to_stop(workers, drain_seconds)
         print_line("Stopping once the running jobs end. A second signal stops at once.", err=True)
 
 

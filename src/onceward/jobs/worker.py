@@ -188,14 +188,20 @@ class Worker:
             return self._loop
 
 
-def stop_all(workers: Sequence[Worker], timeout: Duration) -> bool:
-    """Stop workers side by side, within one timeout. Says whether all of their jobs ended."""
+def begin_to_stop(workers: Sequence[Worker], timeout: Duration) -> list[Worker]:
+    """Take no more jobs from now on, without waiting. Gives the workers that were at work."""
     stop_by = time.monotonic() + duration_ms("timeout", timeout, at_least_ms=0) / 1000
     notice_fork()
     workers = [worker for worker in workers if worker._is_working]
     for worker in workers:
         worker._stop_by = stop_by
         worker._alarm.set()
+    return workers
+
+
+def stop_all(workers: Sequence[Worker], timeout: Duration) -> bool:
+    """Stop workers side by side, within one timeout. Says whether all of their jobs ended."""
+    workers = begin_to_stop(workers, timeout)
     for worker in workers:
         worker._thread.join()
     return all(worker._is_idle() for worker in workers)

@@ -14,7 +14,7 @@ from onceward.server.settings import JobSettings, Settings
 
 
 @contextmanager
-def running(repositories: Sequence[Repository], settings: JobSettings) -> Iterator[None]:
+def running(repositories: Sequence[Repository], settings: JobSettings) -> Iterator[list[Worker]]:
     workers = [_worker(repository, settings) for repository in repositories]
     with ExitStack() as bridges:
         if names := settings.pubsub:
@@ -23,7 +23,7 @@ def running(repositories: Sequence[Repository], settings: JobSettings) -> Iterat
         try:
             for worker in workers:
                 worker.start()
-            yield
+            yield workers
         finally:  # The workers stop first, so that their last responses are published.
             stop_all(workers, settings.drain_seconds)
 
