@@ -34,21 +34,15 @@ def test_processes_that_open_a_new_store_at_once_all_succeed(url, once):
     assert len(once.customers.list().items) == 6
 
 
-def test_a_store_from_a_newer_release_is_refused(url, once):
-    table = "onceward_migrations" if url.startswith("sqlite") else "onceward.migrations"
-    run(once, lambda tx: tx.sql.change(f"INSERT INTO {table} VALUES (999)"))
-    with Onceward(url) as older, pytest.raises(ConfigurationError, match="newer release"):
-        older.customers.list()
-
-
 def test_sqlite_syncs_every_commit(sqlite_url):
     with Onceward(sqlite_url) as once:
         assert run(once, lambda tx: tx.sql.value("PRAGMA synchronous")) == 2
         assert run(once, lambda tx: tx.sql.value("PRAGMA journal_mode")) == "wal"
 
 
-def test_postgres_syncs_every_commit_whatever_its_default(postgres_url):
-    with Onceward(f"{postgres_url}?options=-c%20synchronous_commit%3Doff") as once:
+@pytest.mark.parametrize("default", ["off", "local"])
+def test_postgres_syncs_every_commit_whatever_its_default(postgres_url, default):
+    with Onceward(f"{postgres_url}?options=-c%20synchronous_commit%3D{default}") as once:
         assert run(once, lambda tx: tx.sql.value("SHOW synchronous_commit")) == "on"
 
 

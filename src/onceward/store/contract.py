@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from onceward.errors import StoreUnavailable
 
@@ -46,6 +46,19 @@ class Mode(Enum):
 
 class Transient(StoreUnavailable):
     """A deadlock or a stale connection. The work is safe to run again at once."""
+
+
+class Seal(NamedTuple):
+    """Closes a store, as when its contents move to another."""
+
+    #: What those who are refused are told.
+    note: str
+    #: Whether only new claims are refused, so that running work can still record its outcome.
+    draining: bool = False
+
+
+class Sealed(StoreUnavailable):
+    """A refusal by a `Seal`, with its note."""
 
 
 class Transaction(Protocol):
@@ -93,6 +106,14 @@ class Backend(Protocol):
 
     def run(self, mode: Mode, work: Callable[[Transaction], R]) -> R:
         """Run the work and make it durable, or raise within a bounded time."""
+
+    def seal(self, seal: Seal | None) -> None:
+        """Wait for writes in flight, and have the store itself refuse those of every process.
+
+        None opens it again. Only a backend opened with `past_seal` can use a sealed store.
+        """
+
+    def current_seal(self) -> Seal | None: ...
 
     def close(self) -> None:
         """Drop idle connections. The next call opens new ones."""

@@ -6,7 +6,7 @@ from onceward.store.contract import Backend
 _EXAMPLES = "sqlite:///onceward.db, postgresql://host/database or redis://host:6379"
 
 
-def open_backend(url: str) -> Backend:
+def open_backend(url: str, *, past_seal: bool = False) -> Backend:
     """Check the URL and the driver. Nothing connects until the first operation."""
     scheme, separator, rest = url.partition("://")
     # A URL written for SQLAlchemy names a driver too, as in postgresql+asyncpg://.
@@ -17,15 +17,15 @@ def open_backend(url: str) -> Backend:
         if not separator or scheme == "sqlite":
             from onceward.store.sqlite.backend import SqliteBackend
 
-            return SqliteBackend(url)
+            return SqliteBackend(url, past_seal=past_seal)
         if scheme in ("postgresql", "postgres"):
             from onceward.store.postgres.backend import PostgresBackend
 
-            return PostgresBackend(url)
+            return PostgresBackend(url, past_seal=past_seal)
         if scheme in ("redis", "rediss"):
             from onceward.store.redis.backend import RedisBackend
 
-            return RedisBackend(url)
+            return RedisBackend(url, past_seal=past_seal)
     except ModuleNotFoundError as error:
         extra = "postgres" if scheme.startswith("postgres") else "redis"
         raise ConfigurationError(

@@ -1,31 +1,34 @@
 """Connections to PostgreSQL, none of which can hang."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import psycopg
 
 from onceward.errors import StoreUnavailable
 from onceward.forking import around_fork
-from onceward.store.contract import Guest, Mode, Transaction
+from onceward.store.contract import Guest, Mode, Seal, Sealed, Transaction
 from onceward.store.links import Link
-from onceward.store.migrations import pending_migrations
+from onceward.store.postgres import seals
 from onceward.store.postgres.guest import Identity, PostgresGuest
+from onceward.store.postgres.schema import bring_up_to_date
 from onceward.store.postgres.settings import location_of, read_url
-from onceward.store.postgres.sql import REPLY_WAIT_SECONDS, Sql
+from onceward.store.postgres.sql import Sql
 from onceward.store.postgres.transaction import PostgresTransaction
 
 R = TypeVar("R")
-
-_MIGRATION_WAIT_SECONDS = 3600.0
 
 
 class PostgresBackend:
     single_writer = False
     keys_only = False
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, past_seal: bool = False) -> None:
         self._settings = read_url(url)
+        self._past_seal = past_seal
+        if past_seal:  # Sealing ends the sessions that have the usual name.
+            self._settings["application_name"] = "onceward copy"
         self.location = location_of(self._settings)
         # The lanes bound how many connections are in use, so the pool needs no limit of its own.
         self._idle: list[PostgresTransaction] = []
@@ -34,9 +37,23 @@ class PostgresBackend:
         around_fork(in_child=self._disown)
 
     def run(self, mode: Mode, work: Callable[[Transaction], R]) -> R:
+        if self._past_seal and mode is not Mode.READ:
+            return self._run(Mode.ALONE, partial(seals.write_past, work))
+        return self._run(mode, work)
+
+    def seal(self, seal: Seal | None) -> None:
+        self._run(Mode.STATEMENTS, partial(seals.put, seal))
+
+    def current_seal(self) -> Seal | None:
+        return self._run(Mode.READ, seals.get)
+
+    def _run(self, mode: Mode, work: Callable[[PostgresTransaction], R]) -> R:
         tx = self._take_idle() or self._connect()
         try:
             return tx.run(mode, work)
+        except Sealed:  # Only a new connection would notice the seal before a read.
+            tx.sql.close()
+            raise
         finally:
             if tx.sql.is_idle:
                 self._idle.append(tx)
@@ -72,23 +89,10 @@ class PostgresBackend:
             ) from error
         tx = PostgresTransaction(Sql(connection))
         try:
-            if pending_migrations(__package__, tx.schema_version()):
-                tx.sql.patience_seconds = _MIGRATION_WAIT_SECONDS
-                _migrate(tx)
-                tx.sql.patience_seconds = REPLY_WAIT_SECONDS
+            bring_up_to_date(tx)
+            if not self._past_seal and (seal := seals.get(tx)) and not seal.draining:
+                raise Sealed(seal.note)
         except BaseException:
             connection.close()
             raise
         return tx
-
-
-def _migrate(tx: PostgresTransaction) -> None:
-    tx.sql.script("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(8417, 0)")
-    # An administrator may have made the schema for a role that cannot make one itself.
-    if not tx.sql.rows("SELECT 1 FROM pg_namespace WHERE nspname = 'onceward'"):
-        tx.sql.script("CREATE SCHEMA onceward")
-    tx.sql.script("CREATE TABLE IF NOT EXISTS onceward.migrations (version integer PRIMARY KEY)")
-    for version, script in pending_migrations(__package__, tx.schema_version()):
-        tx.sql.script(script)
-        tx.sql.change("INSERT INTO onceward.migrations VALUES ($1)", version)
-    tx.sql.script("COMMIT")

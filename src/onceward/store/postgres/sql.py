@@ -11,12 +11,12 @@ from psycopg.pq.abc import PGresult
 from psycopg.types.array import ListBinaryDumper
 
 from onceward.errors import ConfigurationError, StoreUnavailable
-from onceward.store.contract import Transient
+from onceward.store.contract import Sealed, Transient
 
 NOW = "(SELECT onceward.now())"
-REPLY_WAIT_SECONDS = 10.0
+_REPLY_WAIT_SECONDS = 10.0
 
-_NO_PRIVILEGE, _CANCELLED, _READ_ONLY = "42501", "57014", "25006"
+_NO_PRIVILEGE, _CANCELLED, _READ_ONLY, _SEALED = "42501", "57014", "25006", "55W01"
 #: SQLSTATE classes: a lost connection, a deadlock, a lack of resources, a lock, a shutdown, a file.
 _PASSING = ("08", "40", "53", "55", "57", "58")
 
@@ -29,7 +29,7 @@ class Sql:
     """
 
     def __init__(self, connection: psycopg.Connection[Any]) -> None:
-        self.patience_seconds = REPLY_WAIT_SECONDS
+        self.patience_seconds = _REPLY_WAIT_SECONDS
         self._connection = connection
         self._pq = connection.pgconn
         # By default a list travels as text, and escaping its bytes costs more than storing them.
@@ -119,6 +119,8 @@ class Sql:
             return ConfigurationError(
                 f"PostgreSQL refused: {cause}. Grant it the schema `onceward`."
             )
+        if state == _SEALED:
+            return Sealed(cause)
         # XX is for the server's own faults, some of its disk's too.
         if state == _CANCELLED or state.startswith("XX"):
             return StoreUnavailable(_unavailable(cause))

@@ -26,7 +26,7 @@ _REPLICA_WAIT_SECONDS = 2.0
 class Node:
     def __init__(self, address: Address, settings: Settings) -> None:
         self.address = address
-        self._settings = settings
+        self.settings = settings
         # The lanes bound how many connections are in use, so the pool needs no limit of its own.
         self.idle: list[Connection] = []
         reply_wait = settings.connection["socket_timeout"]
@@ -60,7 +60,7 @@ class Node:
 
     def replicas(self, connection: Connection) -> Replicas:
         """Those that a write must reach. They are counted anew each second."""
-        if not self._settings.relaxed and self._replicas.is_stale:
+        if not self.settings.relaxed and self._replicas.is_stale:
             try:
                 ask = partial(_ask, connection)
                 self._replicas = count_replicas(ask, self._record, in_cluster=self._in_cluster)
@@ -97,14 +97,14 @@ class Node:
         return StoreUnavailable(f"Cannot use Redis at {show(self.address)}: {cause}. {advice}")
 
     def _connect(self) -> Connection:
-        options = dict(self._settings.connection)
+        options = dict(self.settings.connection)
         kind = options.pop("connection_class", redis.Connection)
         host, port = self.address
         connection = kind(host=host, port=port, protocol=2, **options)
         try:
             connection.connect()
             self._identify(connection)
-            if not self._settings.relaxed:
+            if not self.settings.relaxed:
                 self._check_durable(connection)
         except BaseException as error:
             connection.disconnect()

@@ -8,11 +8,18 @@ import redis
 from redis.exceptions import AskError, MovedError, TryAgainError
 
 from onceward.errors import OncewardError
+from onceward.store.contract import Sealed
 from onceward.store.redis.node import Connection, Node
 from onceward.store.redis.scripts import Script
 
 _pack: Callable[[Any], bytes] = hiredis.pack_command
-_REDIRECTS = {"MOVED": MovedError, "ASK": AskError, "TRYAGAIN": TryAgainError}
+#: redis-py 5 tells a Cluster's refusals apart only in its own Cluster client.
+_REFUSALS: dict[str, Callable[[str], Exception]] = {
+    "MOVED": MovedError,
+    "ASK": AskError,
+    "TRYAGAIN": TryAgainError,
+    "SEALED": Sealed,
+}
 
 
 class Shard(NamedTuple):
@@ -33,7 +40,8 @@ class Pipeline:
         self._calls = calls
         self._may_resend = False
         self._failure: Exception | None = None
-        command = (b"EVAL", script.source) if by_source else (b"EVALSHA", script.sha)
+        source = script.source_past_seal if node.settings.past_seal else script.source
+        command = (b"EVAL", source.text) if by_source else (b"EVALSHA", source.sha)
         packed = [_pack((*command, 1, shard.prefix, *rest)) for shard, rest in calls]
         try:
             self._connection: Connection
@@ -91,6 +99,5 @@ class Pipeline:
 
 
 def _classified(refusal: redis.ResponseError) -> Exception:
-    """redis-py 5 tells these apart only in its own Cluster client."""
     code, _, rest = str(refusal).partition(" ")
-    return _REDIRECTS[code](rest) if code in _REDIRECTS else refusal
+    return _REFUSALS[code](rest) if code in _REFUSALS else refusal

@@ -53,7 +53,7 @@ def count_replicas(ask: Ask, record: str, *, in_cluster: bool) -> Replicas:
         if syncing or facts["repl_backlog_active"] == "0":
             syncs = "0"
         history = facts["master_replid"], facts["master_replid2"]
-        needed = ask("EVAL", _REMEMBER.source, 1, record, online, syncs, *history)
+        needed = ask("EVAL", _REMEMBER.source.text, 1, record, online, syncs, *history)
     return Replicas(needed, online, time.monotonic())
 
 

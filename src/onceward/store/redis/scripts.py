@@ -2,8 +2,14 @@
 
 from hashlib import sha1
 from importlib import resources
+from typing import NamedTuple
 
 _FOLDER = resources.files(__package__) / "lua"
+
+
+class Source(NamedTuple):
+    text: bytes
+    sha: bytes
 
 
 class Script:
@@ -17,8 +23,9 @@ class Script:
     ) -> None:
         # Redis reads a script's flags from its first line, so shared code goes after that.
         first_line, _, rest = _read(name).partition(b"\n")
-        self.source = b"\n".join([first_line, *map(_read, using), rest])
-        self.sha = sha1(self.source, usedforsecurity=False).hexdigest().encode()
+        body = [*map(_read, using), rest]
+        self.source = _joined(first_line, b"local past_seal = false", *body)
+        self.source_past_seal = _joined(first_line, b"local past_seal = true", *body)
         #: Whether running it twice does no more than running it once.
         self.resendable = resendable
         #: Whether an answer of 1 holds only once every replica that could take over has the write.
@@ -27,3 +34,8 @@ class Script:
 
 def _read(name: str) -> bytes:
     return (_FOLDER / f"{name}.lua").read_bytes()
+
+
+def _joined(*parts: bytes) -> Source:
+    text = b"\n".join(parts)
+    return Source(text, sha1(text, usedforsecurity=False).hexdigest().encode())

@@ -31,11 +31,12 @@ class Settings:
     #: Opens the name of everything that we store.
     prefix: str
     relaxed: bool
+    past_seal: bool
     #: For redis-py, with the password.
     connection: dict[str, Any] = field(repr=False)
 
 
-def read_url(url: str) -> Settings:
+def read_url(url: str, *, past_seal: bool) -> Settings:
     try:
         parts = urlsplit(url)
         options: dict[str, Any] = _DEFAULTS | parse_url(url)  # type: ignore[no-untyped-call]
@@ -67,7 +68,7 @@ def read_url(url: str) -> Settings:
     location = f"{parts.scheme}://{show(seed)}/{options.get('db', 0)}"
     if prefix != "onceward":
         location += f"?prefix={prefix}"
-    return Settings(seed, location, prefix, durability == "relaxed", options)
+    return Settings(seed, location, prefix, durability == "relaxed", past_seal, options)
 
 
 def _verification(options: dict[str, Any]) -> dict[str, Any]:

@@ -16,12 +16,16 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 from redis.exceptions import MovedError, NoScriptError, ReadOnlyError
 
 from onceward.errors import ConfigurationError, OncewardError, StoreUnavailable
+from onceward.store.contract import Sealed
+from onceward.store.migrations import check_compatible
 from onceward.store.redis.node import Node
 from onceward.store.redis.pipeline import Call, Pipeline, Shard
 from onceward.store.redis.scripts import Script
 from onceward.store.redis.settings import Address, Settings
 
 FORMAT_VERSION = 2
+#: The oldest format whose code can go on using a store in this one.
+_OLDEST_COMPATIBLE = 2
 #: Part of the format. More would spread over more nodes, but cost more script calls a group.
 _CLUSTER_SHARDS = 16
 _MAX_TRIES = 5
@@ -101,7 +105,7 @@ class Shards:
             return True
         if isinstance(error, ReadOnlyError):  # After a failover the name leads somewhere else.
             pipeline.node.close()
-        if self._in_cluster and not isinstance(error, redis.ResponseError):
+        if self._in_cluster and not isinstance(error, redis.ResponseError | Sealed):
             self._suspect = pipeline.node
         return False
 
@@ -132,13 +136,9 @@ class Shards:
                 node.idle.append(node.take()[0])
 
     def _check_format(self) -> None:
-        found = self.call(_FORMAT, self._format, f"{FORMAT_VERSION} {len(self.all)}")
-        version, shards = map(int, found.split()[:2])
-        if version > FORMAT_VERSION:
-            raise ConfigurationError(
-                f"The store has format version {version}, from a newer release of Onceward. "
-                f"This one knows versions up to {FORMAT_VERSION}. Upgrade Onceward."
-            )
+        ours = f"{FORMAT_VERSION} {len(self.all)} {_OLDEST_COMPATIBLE}"
+        version, shards, *oldest = map(int, self.call(_FORMAT, self._format, ours).split()[:3])
+        check_compatible(FORMAT_VERSION, version, max(oldest, default=None))
         if shards != len(self.all):
             raise ConfigurationError(
                 "The store's data was moved between a single server and a Cluster, which lay keys "

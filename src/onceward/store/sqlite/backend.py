@@ -6,16 +6,17 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from onceward.errors import ConfigurationError, StoreUnavailable
 from onceward.forking import around_fork
-from onceward.store.contract import Guest, Mode, Transaction
+from onceward.store.contract import Guest, Mode, Seal, Sealed, Transaction
 from onceward.store.links import Link
-from onceward.store.migrations import pending_migrations
+from onceward.store.sqlite import seals
 from onceward.store.sqlite.guest import SqliteGuest
-from onceward.store.sqlite.schema import migrate
+from onceward.store.sqlite.schema import is_behind, migrate
 from onceward.store.sqlite.sql import Locked, Sql, translate
 from onceward.store.sqlite.transaction import SqliteTransaction
 
@@ -45,12 +46,14 @@ class SqliteBackend:
     single_writer = True
     keys_only = False
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, past_seal: bool = False) -> None:
         _check_library()
         self.path = _path_of(url)
         self.location = str(self.path)
         self._log = f"{self.path.resolve()}-wal"
         self._log_checked_at = 0.0
+        self._past_seal = past_seal
+        self._may_be_sealed = True
         self._writers: list[SqliteTransaction] = []
         self._readers: list[SqliteTransaction] = []
         self._in_use: set[object] = set()
@@ -60,6 +63,30 @@ class SqliteBackend:
         around_fork(before=self._pause, in_parent=self._resume, in_child=self._reset)
 
     def run(self, mode: Mode, work: Callable[[Transaction], R]) -> R:
+        if self._past_seal and mode is not Mode.READ:
+            return self._run(Mode.ALONE, partial(seals.write_past, work))
+        # Triggers stop every write, but not a read, nor a claim that only finds its key.
+        if not self._past_seal and (self._may_be_sealed or mode is Mode.READ):
+            work = partial(self._unless_sealed, work)
+        try:
+            return self._run(mode, work)
+        except Sealed:
+            self._may_be_sealed = True
+            raise
+
+    def seal(self, seal: Seal | None) -> None:
+        self._run(Mode.ALONE, partial(seals.put, seal))
+
+    def current_seal(self) -> Seal | None:
+        return self._run(Mode.READ, seals.get)
+
+    def _unless_sealed(self, work: Callable[[Transaction], R], tx: Transaction) -> R:
+        if (seal := seals.get(cast(SqliteTransaction, tx))) and not seal.draining:
+            raise Sealed(seal.note)
+        self._may_be_sealed = False
+        return work(tx)
+
+    def _run(self, mode: Mode, work: Callable[[SqliteTransaction], R]) -> R:
         idle = self._readers if mode is Mode.READ else self._writers
         use, tx = object(), None
         try:
@@ -146,7 +173,7 @@ class SqliteBackend:
                 tx.sql.rows(pragma)
             if writer:
                 tx.sql.rows(f"PRAGMA cache_size = -{_WRITER_CACHE_KIB}")
-            if pending_migrations(__package__, tx.schema_version()):
+            if is_behind(tx.sql, tx.schema_version()):
                 tx.run(Mode.ALONE, migrate)
         except BaseException:
             connection.close()

@@ -5,15 +5,14 @@ Their transaction may hold the file's one write lock, so no connection of ours i
 
 import os
 import sqlite3
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from onceward.errors import StoreUnavailable
 from onceward.store.links import Execute, Link, other_database
-from onceward.store.migrations import pending_migrations
 from onceward.store.sqlite.keys import SqliteKeys
-from onceward.store.sqlite.schema import migrate
+from onceward.store.sqlite.schema import is_behind, migrate
 from onceward.store.sqlite.sql import Sql
 from onceward.store.sqlite.transaction import SqliteTransaction
 from onceward.store.tables.keys import Claim, Completion, KeyRecord
@@ -77,14 +76,9 @@ def _claim(claim: Claim, execute: Execute) -> KeyRecord | bool:
             raise
         version = 0
     # Asked every time, because the transaction that made the tables may have rolled back.
-    if _is_behind(version):
+    if is_behind(sql, version):
         migrate(SqliteTransaction(sql))
     return SqliteKeys(sql).claim([claim])[0]
-
-
-@cache
-def _is_behind(version: int) -> bool:
-    return bool(pending_migrations(__package__, version))
 
 
 def _code(error: BaseException | None) -> int:

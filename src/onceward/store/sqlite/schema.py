@@ -2,8 +2,22 @@
 
 import sqlite3
 
-from onceward.store.migrations import pending_migrations
+from onceward.store.migrations import (
+    OLDEST_COMPATIBLE,
+    check_compatible,
+    newest_version,
+    pending_migrations,
+)
+from onceward.store.sqlite.sql import Sql
 from onceward.store.sqlite.transaction import SqliteTransaction
+
+
+def is_behind(sql: Sql, applied: int) -> bool:
+    """Whether a store at this version needs migrating. It raises if it is too new."""
+    if applied > (known := newest_version(__package__)):
+        oldest = sql.value("SELECT oldest FROM onceward_compatibility WHERE version = ?", applied)
+        check_compatible(known, applied, oldest)
+    return applied < known
 
 
 def migrate(tx: SqliteTransaction) -> None:
@@ -17,3 +31,7 @@ def migrate(tx: SqliteTransaction) -> None:
                 tx.sql.rows(statement)
                 statement = ""
         tx.sql.rows("INSERT INTO onceward_migrations VALUES (?)", version)
+    tx.sql.rows(
+        "INSERT OR IGNORE INTO onceward_compatibility VALUES (?, ?)",
+        *(newest_version(__package__), OLDEST_COMPATIBLE),
+    )

@@ -7,8 +7,11 @@ from itertools import chain
 from typing import Any
 
 from onceward.errors import ConfigurationError, StoreUnavailable
+from onceward.store.contract import Sealed
 
 NOW = "(SELECT now FROM onceward_now)"
+#: Opens the message of the triggers that seal a store.
+SEALED = "Sealed: "
 
 #: Each row count is a prepared statement of its own, so the counts are kept few.
 _ROWS_PER_STATEMENT = 100
@@ -87,6 +90,8 @@ def translate(error: sqlite3.DatabaseError) -> Exception:
                 "The SQLite file is locked by another open transaction. If that is your own, "
                 "commit it first, or use once.atomic() to join it."
             )
+        case sqlite3.SQLITE_CONSTRAINT if str(error).startswith(SEALED):
+            return Sealed(str(error).removeprefix(SEALED))
         case sqlite3.SQLITE_NOTADB:
             return ConfigurationError("The store's file is not an SQLite database. Check its path.")
         case (

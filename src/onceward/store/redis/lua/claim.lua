@@ -1,6 +1,9 @@
 -- With no flags, a full server still replays, and refuses only at the first write of a new claim.
 
 -- For each claim: 1 if its owner now holds the key, or else the record in its way.
+if seal then
+  return seal
+end
 local answers, opened = {}, {}
 for place, claim in ipairs(ARGV) do
   local id, owner, replaces_lapsed, replaces_done, lease_ms, details, body_at =

@@ -1,5 +1,6 @@
--- The store's format version and number of shards. A new store takes those in ARGV[1], and so does
--- an older one with as many shards, since every format reads the records of those before it.
+-- The store's format version, its number of shards, and the oldest version that may still use it.
+-- A new store takes those in ARGV[1], and so does an older one with as many shards, since every
+-- format reads the records of those before it.
 local name = KEYS[1] .. 'version'
 local found = redis.call('GET', name)
 if found then

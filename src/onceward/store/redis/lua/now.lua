@@ -1,6 +1,11 @@
 -- The store's time in milliseconds: the server's own, unless a test has moved it.
 local shard = KEYS[1]
-local clock = redis.call('HMGET', shard .. 'clock', 'offset_ms', 'frozen_at')
+local clock = redis.call('HMGET', shard .. 'clock', 'offset_ms', 'frozen_at', 'seal', 'draining')
+-- The seal is kept with the clock, which every script reads anyway.
+local seal = not past_seal and clock[3] and redis.error_reply('SEALED ' .. clock[3])
+if seal and clock[4] == '0' then
+  return seal
+end
 local now = tonumber(clock[2])
 if not now then
   local time = redis.call('TIME')
