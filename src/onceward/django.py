@@ -2,31 +2,25 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable
-from io import BytesIO
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import django
-from asgiref.sync import async_to_sync, iscoroutinefunction, markcoroutinefunction, sync_to_async
+from asgiref.sync import iscoroutinefunction, markcoroutinefunction, sync_to_async
 from django.conf import settings
+from django.contrib.auth import SESSION_KEY
 from django.db import connections
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
-from django.template.response import SimpleTemplateResponse
+from django.http import HttpRequest, HttpResponseBase
 from django.utils.module_loading import import_string
 
 from onceward.errors import ConfigurationError
-from onceward.http.arrival import Arrival, Callback
-from onceward.http.body import Body
-from onceward.http.environ import as_bytes, as_text, head_of, read_upload
-from onceward.http.policy import INLINE_BYTES, HttpPolicy, off_loop
-from onceward.http.recording import Recording, Working
-from onceward.http.streams import Pulled, Stream
+from onceward.http.django_arrival import DjangoArrival, DjangoRecorder
+from onceward.http.policy import HttpPolicy
+from onceward.http.recording import CLAIMED
 from onceward.instance import Onceward
-from onceward.keys.attempt import Guarded
-from onceward.keys.outcome import Outcome
 from onceward.operations.backup import store_file
-from onceward.waiting import is_blocking, run_blocking
+from onceward.waiting import run_blocking
 
 __all__ = ["IdempotencyMiddleware", "signed_in_user"]
 
@@ -37,7 +31,7 @@ def signed_in_user(request: HttpRequest) -> str | None:
     if user is None or not user.is_authenticated or user.pk is None:
         return None
     # The view may go by a token, as REST framework does, which need not be the session's user's.
-    if "HTTP_AUTHORIZATION" in request.META and "_auth_user_id" in getattr(request, "session", ()):
+    if "HTTP_AUTHORIZATION" in request.META and SESSION_KEY in getattr(request, "session", ()):
         return None
     return str(user.pk)
 
@@ -48,7 +42,7 @@ def _policy_from_settings() -> HttpPolicy:
         raise ConfigurationError('The ONCEWARD setting is a dict, such as {"url": "sqlite:///…"}.')
     options: dict[str, Any] = {name.lower(): value for name, value in setting.items()}
     options.setdefault("caller", signed_in_user)
-    for name in ("once", "caller", "on_crash"):
+    for name in ("once", "caller", "key", "fingerprint", "on_crash"):
         if isinstance(options.get(name), str) and "." in options[name]:
             options[name] = import_string(options[name])
     if "once" not in options:
@@ -85,7 +79,7 @@ def _take_turns_on(file: Path) -> None:
 
 
 class IdempotencyMiddleware:
-    """Runs each POST or PATCH once per key, and replays its reply to every retry.
+    """Runs each request once per key, and replays its reply to every retry.
 
     List it after `AuthenticationMiddleware`. Its options are the `ONCEWARD` setting.
     """
@@ -104,178 +98,45 @@ class IdempotencyMiddleware:
         route = request.path_info
         if not self._policy.guards(request.method or "", route, request.path.removesuffix(route)):
             return self._get_response(request)
-        exchange = _Exchange(request)
+        recorder = DjangoRecorder(DjangoArrival(request, self._get_response))
         if self._is_async:
-            keyed = b"idempotency-key" in exchange.head.last
-            return self._outlast_client(exchange) if keyed else self._answer(exchange)
+            keyed = self._policy.may_have_key(recorder.arrival)
+            return self._outlast_client(recorder) if keyed else self._answer(recorder)
         # Not `run_blocking(self._answer(...))`: a view may run an event loop of its own.
         try:
-            response = run_blocking(exchange.admit(self._policy))
+            response = run_blocking(recorder.admit(self._policy))
             if response is None:
-                with exchange.working():
+                with recorder.working():
                     response = self._get_response(request)
-            return run_blocking(exchange.deliver(response))
+            return run_blocking(recorder.deliver(response))
         except BaseException as error:
-            run_blocking(exchange.fail(error))
+            run_blocking(recorder.fail(error))
             raise
 
-    async def _answer(self, exchange: "_Exchange") -> HttpResponseBase:
+    def process_exception(self, request: HttpRequest, exception: Exception) -> None:
+        """Django turns an exception into a response before it reaches us."""
+        if recording := request.META.get(CLAIMED):
+            recording.note(exception)
+
+    async def _answer(self, recorder: DjangoRecorder) -> HttpResponseBase:
         try:
-            response = await exchange.admit(self._policy)
+            response = await recorder.admit(self._policy)
             if response is None:
-                with exchange.working():
-                    response = await self._get_response(exchange.request)
-            return await exchange.deliver(response)
+                with recorder.working():
+                    response = await self._get_response(recorder.arrival.request)
+            return await recorder.deliver(response)
         except BaseException as error:
-            await exchange.fail(error)
+            await recorder.fail(error)
             raise
 
-    async def _outlast_client(self, exchange: "_Exchange") -> HttpResponseBase:
+    async def _outlast_client(self, recorder: DjangoRecorder) -> HttpResponseBase:
         """Django cancels a request whose client hangs up. Keyed work goes on to its outcome."""
-        work = asyncio.create_task(self._answer(exchange))
+        work = asyncio.create_task(self._answer(recorder))
         try:
             return await asyncio.shield(work)
         except asyncio.CancelledError:
             response = await work
-            if exchange.async_stream:
-                await exchange.async_stream.record()
+            if recorder.async_stream:
+                await recorder.async_stream.record()
             await sync_to_async(response.close)()
             raise
-
-
-class _Exchange(Arrival):
-    async_stream: "_AsyncStream | None" = None
-    _admitted: Recording | Guarded | None = None
-
-    def __init__(self, request: Any) -> None:
-        super().__init__(head_of(request.META, request.method, request.path))
-        self.request = request
-
-    async def admit(self, policy: HttpPolicy) -> HttpResponseBase | None:
-        """Give the response, or None if the view must run."""
-        admitted = await policy.admit(self)
-        if isinstance(admitted, Outcome):
-            return _response_of(admitted)
-        self._admitted = admitted
-        return None
-
-    def working(self) -> Working:
-        assert self._admitted
-        return Working(self._admitted)
-
-    async def deliver(self, response: Any) -> HttpResponseBase:
-        admitted, closers = self._admitted, response._resource_closers
-        if isinstance(admitted, Recording):
-            sent = as_bytes(list(response.items()))
-            if (amended := admitted.start(response.status_code, sent)) is not sent:
-                for name, value in as_text([header for header in amended if header not in sent]):
-                    response[name] = value
-            if not response.streaming:
-                admitted.add(response.content)
-                await admitted.finish()
-        if admitted and response.streaming:
-            chunks = response.streaming_content
-            if response.is_async:
-                response.streaming_content = self.async_stream = _AsyncStream(admitted, chunks)
-            else:
-                response.streaming_content = Stream(admitted, chunks)
-                # Ours must draw the rest before Django closes the view's own iterator.
-                closers.insert(0, closers.pop())
-        closers.append(self.close)
-        ready: HttpResponseBase = response
-        return ready
-
-    async def fail(self, error: BaseException) -> None:
-        self.close()
-        if isinstance(self._admitted, Recording):
-            await self._admitted.fail(error)
-
-    # Django has no public way to read a large body and leave it readable, hence `_stream`.
-    async def read(self, body: Body) -> None:
-        request = self.request
-        if hasattr(request, "_body"):
-            stream = BytesIO(request.body)
-        elif request._read_started:
-            raise ConfigurationError(
-                "Another middleware has consumed the request's body. List Onceward's before it."
-            )
-        else:
-            stream = request._stream
-        length = self.head.declared_length() or None
-        if length and length <= INLINE_BYTES:
-            read_upload(request.META, stream, length, body)
-        else:
-            await off_loop(read_upload, request.META, stream, length, body)
-
-    def rewind(self) -> None:
-        assert self.body
-        if hasattr(self.request, "_body"):
-            self.request._stream = BytesIO(self.request.body)
-        else:
-            self.request._stream = self.body.open()
-            self.request._read_started = False
-
-    async def identify(self, caller: Any) -> object:
-        if is_blocking():
-            blocking = async_to_sync(caller) if iscoroutinefunction(caller) else caller
-            return blocking(self.request)
-        return await (caller if iscoroutinefunction(caller) else sync_to_async(caller))(
-            self.request
-        )
-
-    async def reconcile(self, on_crash: Callback) -> object:
-        verdict = await self.identify(on_crash)
-        if isinstance(verdict, SimpleTemplateResponse):
-            await self.identify(lambda request: verdict.render())
-        if isinstance(verdict, HttpResponse):
-            return Outcome(verdict.status_code, as_bytes(list(verdict.items())), verdict.content)
-        return verdict
-
-
-class _AsyncStream(Pulled):
-    """A task of its own draws the view's chunks, since Django cancels the one that sends them."""
-
-    def __init__(self, admitted: Recording | Guarded, chunks: AsyncIterator[bytes]) -> None:
-        super().__init__(admitted)
-        self._chunks = chunks
-        #: It never holds much more than is kept for replays. None ends it.
-        self._drawn: asyncio.Queue[bytes | None] = asyncio.Queue()
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        if self.recording:
-            drawing = asyncio.create_task(self.record())
-            try:
-                while (chunk := await self._drawn.get()) is not None:
-                    yield chunk
-            finally:
-                await drawing
-        while (chunk := await self._draw()) is not None:
-            yield chunk
-
-    async def record(self) -> None:
-        if not (recording := self.recording):
-            return
-        try:
-            while recording.wanted:
-                chunk = await self._draw()
-                if chunk is None or recording.add(chunk):
-                    await recording.finish()
-                self._drawn.put_nowait(chunk)
-        except BaseException as error:
-            await recording.fail(error)
-            raise
-        finally:
-            recording.attempt.abandon()  # Only past its deadline has it not ended.
-            self._drawn.put_nowait(None)
-
-    async def _draw(self) -> bytes | None:
-        with self.working:
-            return await anext(self._chunks, None)
-
-
-def _response_of(reply: Outcome) -> HttpResponse:
-    response = HttpResponse(reply.body, status=reply.status)
-    del response["Content-Type"]
-    for name, value in as_text(reply.headers):
-        response[name] = f"{response[name]}, {value}" if name in response else value
-    return response

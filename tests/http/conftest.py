@@ -10,6 +10,8 @@ from django.conf import settings
 from django.core.handlers.asgi import ASGIHandler
 from django.core.handlers.wsgi import WSGIHandler
 from django.test import override_settings
+from flask_cors import CORS
+from starlette.middleware.cors import CORSMiddleware
 
 from onceward import Onceward, asgi, wsgi
 from onceward.proxy.forward import Forwarder
@@ -56,24 +58,42 @@ class Door:
         self._upstream, self._once, self._stack = hosts["upstream"], once, stack
         self.configure()
 
-    def configure(self, **options):
-        """Start the application anew, as another worker would."""
+    def configure(self, *, twice=False, origins=None, **options):
+        """Start the application anew, as another worker would.
+
+        `twice` lists the middleware twice, and `origins` puts a CORS middleware inside it.
+        """
         options = {"once": self._once} | options
+        layers = range(2 if twice else 1)
         if self.name == "asgi":
-            app = fastapi_app(self.shop)
-            app.add_middleware(asgi.IdempotencyMiddleware, **options)
+            app = self._fastapi(origins)
+            for _ in layers:
+                app.add_middleware(asgi.IdempotencyMiddleware, **options)
         elif self.name == "wsgi":
             app = flask_app(self.shop)
-            app.wsgi_app = wsgi.IdempotencyMiddleware(app.wsgi_app, **options)
+            if origins:
+                CORS(app, origins=origins, supports_credentials=True)
+            for _ in layers:
+                app.wsgi_app = wsgi.IdempotencyMiddleware(app.wsgi_app, **options)
         elif self.name == "proxy":
-            self._upstream.app = fastapi_app(self.shop)
+            self._upstream.app = self._fastapi(origins)
+            if twice:
+                self._upstream.app.add_middleware(asgi.IdempotencyMiddleware, **options)
             forwarder = Forwarder(Upstream(self._upstream.address, 60), keep_host=True)
             app = asgi.IdempotencyMiddleware(forwarder, **options)
         else:
-            app = self._django(options)
+            app = self._django(options, len(layers), origins)
         self.host.app = app
 
-    def _django(self, options):
+    def _fastapi(self, origins):
+        app = fastapi_app(self.shop)
+        if origins:
+            app.add_middleware(
+                CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_credentials=True
+            )
+        return app
+
+    def _django(self, options, layers, origins):
         if not settings.configured:
             settings.configure()
             django.setup()
@@ -82,7 +102,10 @@ class Door:
             override_settings(
                 ONCEWARD=options,
                 ALLOWED_HOSTS=["*"],
-                MIDDLEWARE=["onceward.django.IdempotencyMiddleware"],
+                MIDDLEWARE=["onceward.django.IdempotencyMiddleware"] * layers
+                + (["corsheaders.middleware.CorsMiddleware"] if origins else []),
+                CORS_ALLOWED_ORIGINS=origins or [],
+                CORS_ALLOW_CREDENTIALS=True,
                 ROOT_URLCONF=django_urls(self.shop, is_async=is_async),
             )
         )

@@ -20,6 +20,10 @@ from onceward import current
 JSON = {"content-type": "application/json"}
 
 
+class Locked(Exception):
+    """Means that nothing happened."""
+
+
 class Shop:
     """Each handler gives a status, headers, and bytes or an iterator of them."""
 
@@ -57,6 +61,12 @@ class Shop:
 
     def crash(self, query, body):
         raise RuntimeError("secret cause")
+
+    def busy(self, query, body):
+        return int(query.get("status", 503)), {"x-should-retry": "true"}, b"later"
+
+    def locked(self, query, body):
+        raise Locked
 
     def release(self, query, body):
         current().release()
@@ -99,7 +109,7 @@ def set_cookies(response, path):
 def fastapi_app(shop):
     app = FastAPI()
 
-    @app.api_route("/{rest:path}", methods=["GET", "POST", "PUT", "PATCH"])
+    @app.api_route("/{rest:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
     async def everything(rest: str, request: Request):
         call = f"/{rest}", request.query_params, await request.body()
         status, headers, body = (
@@ -114,7 +124,7 @@ def fastapi_app(shop):
 def flask_app(shop):
     app = flask.Flask(__name__)
 
-    @app.route("/<path:rest>", methods=["GET", "POST", "PUT", "PATCH"])
+    @app.route("/<path:rest>", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
     def everything(rest):
         request = flask.request
         status, headers, body = shop.handle(request.path, request.args, request.get_data())

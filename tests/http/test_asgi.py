@@ -13,6 +13,7 @@ from starlette.responses import FileResponse, JSONResponse
 from onceward import RERUN, ConfigurationError
 from onceward.asgi import IdempotencyMiddleware
 from tests.http.checks import assert_refused, assert_replays
+from tests.support.processes import free_port, python
 
 pytestmark = pytest.mark.anyio
 
@@ -182,3 +183,16 @@ async def test_the_header_shows_in_openapi(guard):
 def test_a_bad_option_is_named(api, once, option):
     with pytest.raises(ConfigurationError, match=next(iter(option))):
         IdempotencyMiddleware(api, **{"once": once, **option})
+
+
+def test_under_trio_start_up_says_why_it_cannot_work(tmp_path):
+    (tmp_path / "shop.py").write_text(
+        "from fastapi import FastAPI\n"
+        "from onceward import Onceward, asgi\n"
+        "app = FastAPI()\n"
+        "app.add_middleware(asgi.IdempotencyMiddleware, once=Onceward('sqlite:///keys.db'))\n"
+    )
+    words = f"-m hypercorn -k trio -w 0 -b 127.0.0.1:{free_port()} shop:app".split()
+    with python(*words, cwd=tmp_path) as server:
+        assert server.popen.wait(60) != 0
+        assert "--worker-class asyncio" in server.output

@@ -68,6 +68,9 @@ SPELLINGS = {
     "gzip": (zipped(b"[1]"), [zipped(b"[1]", 5), json("[1.0]")], [zipped(b"[2]")]),
     "bytes": (typed("text/plain", "[1]"), [], [typed("text/plain", "[1] ")]),
     "other headers": ({}, [{"headers": {"user-agent": "b", "x-request-id": "2"}}], []),
+    "key with parameters": ({"key": '"k"'}, [{"key": '"k";p=1'}, {"key": '"k"; a;b="x,;"'}], []),
+    "key in a list": ({"key": "k"}, [{"key": "k,k"}, {"key": 'k, "k";p=?1'}], []),
+    "key with a comma": ({"key": '"a,b"'}, [{"key": '"a,b", "a,b"'}], []),
     "quoted key": ({"key": 'a"é'}, [{"key": '"a\\"é"'}], []),
 }
 
@@ -90,18 +93,20 @@ def test_a_mismatch_can_have_the_drafts_status(door):
     assert_refused(door.post(json=2), 422, "idempotency_key_reused")
 
 
-def test_only_post_and_patch_with_a_key_are_guarded(door):
-    for request in [{"key": None}, {"method": "GET"}, {"method": "PUT"}] * 2:
+def test_only_writes_with_a_key_are_guarded(door):
+    for request in [{"key": None}, {"method": "GET"}] * 2:
         assert not replayed(door.post(**request))
-    assert [replayed(door.post(method="PATCH")) for _ in "12"] == [False, True]
-    assert not replayed(door.post(method="PATCH", key="K"))
+    for method in ("PATCH", "PUT", "DELETE"):
+        assert [replayed(door.post(method=method, key=method)) for _ in "12"] == [False, True]
+    assert not replayed(door.post(method="PATCH", key="patch"))
     assert door.shop.runs == 8
 
 
 def test_a_key_can_be_required(door):
     door.configure(required=True)
     assert_refused(door.post(key=None), 400, "idempotency_key_missing")
-    assert door.post(key=None, method="GET").status_code == 201
+    for method in ("GET", "PUT", "DELETE"):
+        assert door.post(key=None, method=method).status_code == 201
 
 
 def test_a_key_has_1_to_255_characters(door):

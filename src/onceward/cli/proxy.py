@@ -32,6 +32,41 @@ def proxy(
     required: Annotated[
         bool, option("REQUIRED", "Refuse a guarded request that has no key.", "--required")
     ] = False,
+    header: Annotated[
+        list[str] | None,
+        option("HEADER", "The key's header. By default Idempotency-Key. May be repeated."),
+    ] = None,
+    method: Annotated[
+        list[str] | None,
+        option("METHOD", "Guard this, in place of POST, PATCH, PUT and DELETE. May be repeated."),
+    ] = None,
+    key_field: Annotated[
+        str | None,
+        option("KEY_FIELD", "Take the key from this field of a JSON body, such as event.id."),
+    ] = None,
+    fingerprint_field: Annotated[
+        list[str] | None,
+        option("FINGERPRINT_FIELD", "Compare only this field of a JSON body. May be repeated."),
+    ] = None,
+    compare_header: Annotated[
+        list[str] | None,
+        option(
+            "COMPARE_HEADER",
+            "A header that a retry must repeat, in place of the host and those that name a "
+            "tenant. May be repeated.",
+        ),
+    ] = None,
+    ignore_cookie: Annotated[
+        list[str] | None,
+        option("IGNORE_COOKIE", "A cookie that is not a credential. May be repeated."),
+    ] = None,
+    retry_on: Annotated[
+        list[int] | None,
+        option("RETRY_ON", "A status that means that nothing happened. May be repeated."),
+    ] = None,
+    error_format: Annotated[
+        Literal["json", "problem"], option("ERROR_FORMAT", "With problem, errors follow RFC 9457.")
+    ] = "json",
     include: Annotated[
         list[str] | None, option("INCLUDE", "Guard only this path and below. May be repeated.")
     ] = None,
@@ -72,6 +107,12 @@ def proxy(
 
     options = {
         "required": required,
+        "header": header or None,
+        "methods": method or None,
+        "compare_headers": compare_header or None,
+        "ignore_cookies": ignore_cookie,
+        "retry_on": retry_on,
+        "error_format": error_format,
         "include": include or None,
         "exclude": exclude,
         "retention": key_retention_hours * 3600,
@@ -88,6 +129,8 @@ def proxy(
         timeout_seconds=timeout_seconds,
         keep_host=keep_host,
         caller_header=caller_header,
+        key_field=key_field,
+        fingerprint_fields=fingerprint_field or [],
         options={name: value for name, value in options.items() if value is not None},
     )
     with open_store(store) as once:

@@ -1,13 +1,18 @@
 """A request's body, which must be read whole before its key is claimed."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from io import BytesIO
-from typing import IO
+from typing import IO, Any, TypeVar
 
 from onceward.errors import InvalidInput, StoreUnavailable, TooLarge, UploadStalled
+from onceward.waiting import is_blocking
 
+R = TypeVar("R")
+
+#: Work on a larger body is done off the event loop.
+INLINE_BYTES = 128 * 1024
 #: A larger body spools to disk.
 IN_MEMORY_BYTES = 128 * 1024
 CHUNK_BYTES = 256 * 1024
@@ -62,3 +67,11 @@ class Body:
 def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
     while chunk := file.read(CHUNK_BYTES):
         yield chunk
+
+
+async def off_loop(work: Callable[..., R], *arguments: Any) -> R:
+    if is_blocking():
+        return work(*arguments)
+    import asyncio  # Slow to load, and blocking programs never need it.
+
+    return await asyncio.to_thread(work, *arguments)

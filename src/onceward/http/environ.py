@@ -1,8 +1,10 @@
 """Requests as WSGI spells them, which is also how Django's `META` does."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
-from typing import IO, Any
+from io import BytesIO
+from typing import Any
 
 from onceward.http import body as bodies
 from onceward.http.body import Body
@@ -43,27 +45,47 @@ def as_text(headers: Headers) -> TextHeaders:
     return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
 
 
-def read_upload(
-    environ: Mapping[str, Any], stream: IO[bytes], length: int | None, body: Body
-) -> None:
-    """Copy `length` bytes, or with None all that there are."""
+def environ_of(headers: Headers) -> dict[str, str]:
+    return {f"HTTP_{name.upper().replace('-', '_')}": value for name, value in as_text(headers)}
+
+
+def as_preflight(environ: Mapping[str, Any], headers: Headers) -> dict[str, Any]:
+    """An OPTIONS request to the same place, with no body and only these headers."""
+    kept = {name: value for name, value in environ.items() if not _header_name(name)}
+    return kept | environ_of(headers) | {"REQUEST_METHOD": "OPTIONS", "wsgi.input": BytesIO()}
+
+
+@contextmanager
+def reading_upload(environ: Mapping[str, Any]) -> Iterator[None]:
+    """Bounds each read inside it, and names what went wrong."""
     # WSGI has no timeouts of its own, but these servers show their socket.
     socket = environ.get("gunicorn.socket") or environ.get("werkzeug.socket")
     if socket:
         timeout = socket.gettimeout()
         socket.settimeout(bodies.STALL_SECONDS)
     try:
-        while length is None or body.size < length:
-            left = bodies.CHUNK_BYTES if length is None else length - body.size
-            if not (chunk := stream.read(min(left, bodies.CHUNK_BYTES))):
-                break
-            body.add(chunk)
-    except TimeoutError:
-        raise bodies.stalled() from None
-    except OSError:
-        raise bodies.cut_short() from None
+        yield
+    except OSError as error:
+        cause: BaseException = error
+        while cause.__cause__:  # Django wraps it.
+            cause = cause.__cause__
+        raise (
+            bodies.stalled() if isinstance(cause, TimeoutError) else bodies.cut_short()
+        ) from None
     finally:
         if socket:
             socket.settimeout(timeout)
+
+
+def copy_upload(read: Callable[[int], bytes], length: int | None, body: Body) -> None:
+    """Copy up to `length` bytes, or with None all that there are."""
+    while length is None or body.size < length:
+        left = bodies.CHUNK_BYTES if length is None else length - body.size
+        if not (chunk := read(min(left, bodies.CHUNK_BYTES))):
+            break
+        body.add(chunk)
+
+
+def check_whole(body: Body, length: int | None) -> None:
     if body.size < (length or 0):
         raise bodies.cut_short()

@@ -17,7 +17,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from onceward.errors import TooLarge
 from onceward.fingerprint import canonical_json, digest
-from onceward.forking import around_fork
+from onceward.forking import around_fork, notice_fork
 from onceward.http.body import Body, chunks_of
 from onceward.http.head import Head
 
@@ -93,6 +93,7 @@ def _content(content_type: bytes, body: Body) -> object:
 def _parsed(parse: Callable[[bytes], object], body: Body) -> object:
     if body.size <= _LARGE_BYTES:
         return parse(body.open().read())
+    notice_fork()
     with _turn.lock:
         return parse(body.open().read())
 

@@ -1,17 +1,29 @@
-"""What a request's line and headers say about its key and its sender."""
+"""A request's line and headers, and the key in them."""
 
 import re
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 
 from onceward.errors import InvalidInput
-from onceward.fingerprint import digest
 from onceward.keys.outcome import Headers
-from onceward.keys.request import MAX_KEY_LENGTH, NO_HEADER_CREDENTIALS
+from onceward.keys.request import MAX_KEY_LENGTH
 
-_KEY_HEADER = b"idempotency-key"
-_CREDENTIAL_NAME = re.compile(rb"auth|key|token|secret|session|passw|credential|jwt")
-_QUOTED = re.compile(r'"((?:[^"\\]|\\["\\])*)"')
+KEY_HEADER = "Idempotency-Key"
+
+_STRING = r'"((?:[^"\\]|\\["\\])*+)"'
+#: One member of a list: an RFC 8941 string, whose parameters mean nothing to us, or bare text.
+_MEMBER = re.compile(
+    rf"[ \t]*+(?:{_STRING}(?:; *[a-z*][a-z0-9_.*-]*+(?:=(?:{_STRING}|[^ ;,\"]++))?)*+[ \t]*+"
+    r"|([^,]*+))(?:,|\Z)"
+)
+_REQUEST_ID_HEADERS = (
+    b"x-request-id",
+    b"request-id",
+    b"x-correlation-id",
+    b"traceparent",
+    b"x-amzn-trace-id",
+    b"x-cloud-trace-context",
+)
+_MAX_REQUEST_ID_BYTES = 128
 
 
 class InvalidKey(InvalidInput):
@@ -43,47 +55,54 @@ class Head:
         #: The last value of each header.
         self.last = dict(headers)
 
-    def key(self) -> str | None:
-        """The idempotency key. Bare and quoted spellings are the same key."""
-        sent = self.last.get(_KEY_HEADER)
-        if sent is None:
-            return None
-        if len(self.last) < len(self.headers) and any(
-            name == _KEY_HEADER and value != sent for name, value in self.headers
-        ):
-            raise InvalidKey("The request has several Idempotency-Key headers. Send one.")
-        try:
-            key = sent.decode().strip(" \t")
-        except UnicodeDecodeError:
-            raise InvalidKey("The Idempotency-Key is not valid UTF-8. Use ASCII.") from None
-        if key[:1] == '"' and (quoted := _QUOTED.fullmatch(key)):
-            key = re.sub(r"\\(.)", r"\1", quoted[1])
-        if not 1 <= len(key) <= MAX_KEY_LENGTH:
-            raise InvalidKey(
-                f"An Idempotency-Key has 1 to {MAX_KEY_LENGTH} characters, not {len(key)}."
-            )
-        return key
+    def joined(self, name: bytes) -> bytes:
+        """All lines of a header as one, as WSGI servers and some gateways give them."""
+        if len(self.last) == len(self.headers):
+            return self.last[name]
+        return b",".join(value for each, value in self.headers if each == name)
+
+    def key(self, names: Sequence[bytes] = (b"idempotency-key",)) -> str | None:
+        """The key in the first of these headers that was sent, however it is spelled."""
+        for name in names:
+            if name in self.last:
+                return _parse_key(name, self.joined(name))
+        return None
 
     def declared_length(self) -> int:
         length = self.last.get(b"content-length", b"")
         return int(length[:20]) if length.isdigit() else 0
 
-    def credentials(self, salt: str) -> bytes:
-        """Digests of everything that could identify the sender, as `KeyRequest` takes them."""
-        secrets = [header for header in self.headers if is_credential(header[0])]
-        first = digest(salt, sorted(secrets)) if secrets else b""
-        if b"cookie" not in self.last:
-            return first
-        cookies = {
-            digest(salt, cookie.strip())
-            for name, line in self.headers
-            if name == b"cookie"
-            for cookie in line.split(b";")
-            if cookie.strip()
-        }
-        return (first or NO_HEADER_CREDENTIALS) + b"".join(sorted(cookies)) if cookies else first
+    def request_id(self) -> str | None:
+        """What finds this request in the logs or traces of the service."""
+        for name in _REQUEST_ID_HEADERS:
+            if name in self.last:
+                return self.last[name][:_MAX_REQUEST_ID_BYTES].decode(errors="replace")
+        return None
 
 
-@lru_cache(maxsize=512)
-def is_credential(name: bytes) -> bool:
-    return name != _KEY_HEADER and _CREDENTIAL_NAME.search(name) is not None
+def check_key(key: str) -> str:
+    if not 1 <= len(key) <= MAX_KEY_LENGTH:
+        raise InvalidKey(
+            f"An idempotency key has 1 to {MAX_KEY_LENGTH} characters, not {len(key)}."
+        )
+    return key
+
+
+def _parse_key(name: bytes, sent: bytes) -> str:
+    try:
+        text = sent.decode().strip(" \t")
+    except UnicodeDecodeError:
+        raise InvalidKey(f"The {name.decode().title()} is not valid UTF-8. Use ASCII.") from None
+    if "," not in text and text[:1] != '"':
+        return check_key(text)
+    keys = {
+        member[3].rstrip(" \t") if member[1] is None else re.sub(r"\\(.)", r"\1", member[1])
+        for member in _MEMBER.finditer(text)
+        if member[0]
+    }
+    if len(keys) > 1:
+        raise InvalidKey(
+            f"The request has several different keys in {name.decode().title()}. Send one, and "
+            "put it in double quotes if it holds a comma."
+        )
+    return check_key(keys.pop())

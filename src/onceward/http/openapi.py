@@ -14,18 +14,19 @@ def describe_header(app: Any, policy: HttpPolicy) -> None:
         document: dict[str, Any] = generate()
         for path, operations in document.get("paths", {}).items():
             for method, operation in operations.items():
-                if policy.guards(method.upper(), path):
-                    _add_header(operation.setdefault("parameters", []), policy.required)
+                if policy.header and policy.guards(method.upper(), path):
+                    parameters = operation.setdefault("parameters", [])
+                    _add_header(parameters, policy.header, policy.requires_key(method.upper()))
         return document
 
     app.openapi = openapi
 
 
-def _add_header(parameters: list[dict[str, Any]], required: bool) -> None:
-    if not any(parameter.get("name", "").lower() == "idempotency-key" for parameter in parameters):
+def _add_header(parameters: list[dict[str, Any]], name: str, required: bool) -> None:
+    if not any(parameter.get("name", "").lower() == name.lower() for parameter in parameters):
         parameters.append(
             {
-                "name": "Idempotency-Key",
+                "name": name,
                 "in": "header",
                 "required": required,
                 "description": "A new UUID for each operation. A retry with the same key gets "

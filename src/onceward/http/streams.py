@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Self
 
@@ -13,7 +14,7 @@ log = logging.getLogger(__name__)
 
 
 class Pulled:
-    """The reply to a request that was let in, with its recording unless it has no key."""
+    """The reply to a request that was let in, with its recording if this guard has its key."""
 
     def __init__(self, admitted: Recording | Guarded) -> None:
         self.recording = admitted if isinstance(admitted, Recording) else None
@@ -33,11 +34,16 @@ class Stream(Pulled):
         admitted: Recording | Guarded,
         chunks: Iterable[bytes],
         on_close: Callable[[], object] | None = None,
+        *,
+        may_clean_up: bool = False,
     ) -> None:
         super().__init__(admitted)
         self._chunks: Iterator[bytes] = iter(chunks)
         self._on_close = on_close
+        #: Whether `on_close` is part of the application's work, so that the key must wait for it.
+        self._may_clean_up = may_clean_up
         self._drawn: bytes | None = None
+        self._spent = False
 
     def __iter__(self) -> Self:
         return self
@@ -59,20 +65,33 @@ class Stream(Pulled):
         self._drawn = self._draw()
 
     def _draw(self) -> bytes | None:
+        if self._spent:
+            return None
+        recording = self.recording
         with self.working:
             chunk = next(self._chunks, None)
-        if self.recording and (chunk is None or self.recording.add(chunk)):
-            run_blocking(self.recording.finish())
+            if not recording or not (chunk is None or recording.add(chunk)):
+                return chunk
+            deque(self._chunks, maxlen=0)  # A generator may commit after its last chunk.
+        self._spent = True
+        run_blocking(recording.deliver() if self._may_clean_up else recording.finish())
         return chunk
 
     def close(self) -> None:
+        recording = self.recording
         try:
-            while self.recording and self.recording.wanted:
-                next(self, None)
-        except Exception:
-            log.exception("A reply failed after its client had left")
+            try:
+                while recording and recording.wanted:
+                    next(self, None)
+            except Exception:
+                log.exception("A reply failed after its client had left")
+            finally:
+                if self._on_close:
+                    with self.working:
+                        self._on_close()
+            if recording and not recording.attempt.ended:  # noqa: SIM102
+                if recording.delivered or recording.outgrown:
+                    run_blocking(recording.finish())
         finally:
-            if self.recording:
-                self.recording.attempt.abandon()  # Only past its deadline has it not ended.
-            if self._on_close:
-                self._on_close()
+            if recording:  # Any other way, it has ended by now.
+                recording.attempt.abandon("The reply's clean-up raised, or its deadline passed.")

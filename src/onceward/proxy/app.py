@@ -11,10 +11,11 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from onceward.asgi import IdempotencyMiddleware
 from onceward.errors import ConfigurationError
 from onceward.fingerprint import digest
-from onceward.http.head import is_credential
 from onceward.http.process import calm_garbage_collector
+from onceward.http.sender import is_credential
 from onceward.instance import Onceward
 from onceward.proxy.dates import with_dates
+from onceward.proxy.fields import key_in, values_of
 from onceward.proxy.forward import Forwarder
 from onceward.proxy.settings import SETTINGS_VARIABLE, Settings
 from onceward.proxy.upstream import Upstream
@@ -22,10 +23,13 @@ from onceward.proxy.upstream import Upstream
 
 def create_app(once: Onceward, settings: Settings) -> ASGIApp:
     upstream = Upstream(settings.upstream, settings.timeout_seconds)
+    error_format = settings.options.get("error_format", "json")
     guarded = IdempotencyMiddleware(
-        Forwarder(upstream, keep_host=settings.keep_host),
+        Forwarder(upstream, keep_host=settings.keep_host, error_format=error_format),
         once=once,
         caller=_named_by(settings.caller_header) if settings.caller_header else None,
+        key=key_in(settings.key_field) if settings.key_field else None,
+        fingerprint=values_of(fields) if (fields := settings.fingerprint_fields) else None,
         **settings.options,
     )
     return with_dates(guarded)

@@ -8,13 +8,15 @@ import httpcore
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
-from onceward.asgi import read_chunk, send_reply
 from onceward.errors import OncewardError, OutcomeUnknown, UploadStalled
+from onceward.http.asgi_io import read_chunk, send_reply
 from onceward.http.body import CHUNK_BYTES
+from onceward.http.cors import Grants
 from onceward.http.recording import HOP_BY_HOP, end_to_end
-from onceward.http.replies import error_reply, json_reply
+from onceward.http.replies import ErrorFormat, error_reply
+from onceward.http.scopes import PROXY_NAME
 from onceward.keys.attempt import Attempt, guarded
-from onceward.keys.outcome import Headers, Outcome
+from onceward.keys.outcome import Headers
 from onceward.proxy.upstream import Upstream
 
 log = logging.getLogger(__name__)
@@ -32,10 +34,21 @@ class UpstreamUnreachable(OncewardError):
     retryable = True
 
 
+class UpstreamFailed(OncewardError):
+    code = "upstream_failed"
+    status = 502
+
+
 class Forwarder:
     """An ASGI application."""
 
-    def __init__(self, upstream: Upstream, *, keep_host: bool) -> None:
+    is_onceward_proxy = True
+
+    def __init__(
+        self, upstream: Upstream, *, keep_host: bool, error_format: ErrorFormat = "json"
+    ) -> None:
+        self._error_format = error_format
+        self._grants = Grants()
         self._upstream = upstream
         self._keep_host = keep_host
 
@@ -50,25 +63,32 @@ class Forwarder:
             body = _upload(chunk, receive) if more else chunk
             headers = self._headers(scope)
             async with self._upstream.request(scope["method"], target, headers, body) as response:
+                self._grants.learn(response.headers)
                 await relay.run(response)
             return
         except ClientDisconnect:
             return
         except UploadStalled as error:
-            reply = error_reply(error)
+            reply = error_reply(error, None, self._error_format)
         except _NOT_CONNECTED as error:
             log.warning("The upstream cannot be reached: %r", error)
             if attempt:
                 attempt.release()
             reply = error_reply(
-                UpstreamUnreachable("The service cannot be reached, so nothing ran. Retry shortly.")
+                UpstreamUnreachable(
+                    "The service cannot be reached, so nothing ran. Retry shortly."
+                ),
+                None,
+                self._error_format,
             )
         except _BROKEN as error:
             log.warning("The upstream gave no whole reply: %r", error)
             if attempt:
-                attempt.abandon()
-            reply = _no_reply(504 if isinstance(error, httpcore.TimeoutException) else 502, attempt)
+                attempt.abandon(f"The service gave no whole reply: {type(error).__name__}.")
+            status = 504 if isinstance(error, httpcore.TimeoutException) else 502
+            reply = error_reply(_no_reply(attempt), status, self._error_format)
         if not relay.started:  # Otherwise the server cuts the client off, as we were.
+            reply.headers += self._grants.to(dict(scope["headers"]).get(b"origin"))
             await send_reply(send, reply)
 
     def _headers(self, scope: Scope) -> Headers:
@@ -85,7 +105,7 @@ class Forwarder:
             headers.append((b"transfer-encoding", b"chunked"))
         elif b"content-length" in sent:
             headers.append((b"content-length", sent[b"content-length"]))
-        headers.append((b"via", b"%b onceward" % scope["http_version"].encode()))
+        headers.append((b"via", b"%b %b" % (scope["http_version"].encode(), PROXY_NAME)))
         if client := scope.get("client"):
             headers.append((b"x-forwarded-for", b", ".join([*route, client[0].encode()])))
         return headers
@@ -151,8 +171,6 @@ async def _upload(first: bytes, receive: Receive) -> AsyncIterator[bytes]:
         yield chunk
 
 
-def _no_reply(status: int, attempt: Attempt | None) -> Outcome:
-    message = "The service got the request but gave no whole reply, so it may have taken effect."
-    if attempt:
-        return error_reply(OutcomeUnknown(f"{message} Check before you use a new key."), status)
-    return json_reply(status, {"code": "upstream_failed", "message": message})
+def _no_reply(attempt: Attempt | None) -> OncewardError:
+    kind = OutcomeUnknown if attempt else UpstreamFailed
+    return kind("The service got the request but gave no whole reply, so it may have taken effect.")

@@ -14,5 +14,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     timeout_seconds: float = 60
     keep_host: bool = True
     caller_header: str | None = None
+    #: Dotted paths into a JSON body.
+    key_field: str | None = None
+    fingerprint_fields: list[str] = []
     #: For the middleware.
     options: dict[str, Any] = {}

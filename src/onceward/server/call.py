@@ -9,10 +9,10 @@ from typing import TypeVar
 from starlette.datastructures import QueryParams
 from starlette.types import Receive, Scope
 
-from onceward.asgi import head_of, read_chunk
 from onceward.compression import gunzip
 from onceward.errors import TooLarge, UnsupportedEncoding, UploadStalled
 from onceward.fingerprint import canonical_json
+from onceward.http.asgi_io import head_of, read_chunk
 from onceward.http.body import STALL_SECONDS, too_large
 from onceward.http.fingerprint import fingerprint_of
 from onceward.instance import Onceward
