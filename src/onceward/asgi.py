@@ -12,7 +12,6 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from onceward.errors import ConfigurationError
 from onceward.http.asgi_arrival import AsgiArrival, AsgiRecorder
-from onceward.http.asgi_io import read_body as read_body
 from onceward.http.asgi_io import send_reply as send_reply
 from onceward.http.cleanup import is_plain_stack
 from onceward.http.openapi import describe_header

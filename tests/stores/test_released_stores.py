@@ -1,5 +1,6 @@
 """Stores that release 0.1.0 wrote open whole. released/write.py made their dumps."""
 
+import asyncio
 import json
 import sqlite3
 from contextlib import closing
@@ -68,10 +69,13 @@ def test_work_that_runs_again_after_the_upgrade_derives_the_same_key(once, answe
     assert Application(once).refund() == answered["refund"]
 
 
-def test_new_work_derives_the_keys_that_the_release_would(sqlite_url):
+def test_new_work_derives_the_keys_that_the_release_would(sqlite_url, tmp_path):
     released = json.loads((DUMPS / "sqlite.answers.json").read_text())["keys"]
     with Onceward(sqlite_url) as once:
         today = Application(once).use_keys()
+    # Apart, since a request that has run with no caller does not run again with one.
+    with Onceward(f"sqlite:///{tmp_path}/named.db") as once:
+        today |= asyncio.run(Application(once).send_to_asgi())
     derived = [name for name in released if name.startswith(("wsgi", "asgi")) or "done" in name]
     assert [today[name] for name in derived] == [released[name] for name in derived]
 

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
-from onceward.asgi import read_body
 from onceward.errors import OncewardError, Unauthorized
+from onceward.http.asgi_io import read_body
 from onceward.http.body import Body
 from onceward.instance import Onceward
 from onceward.keys.outcome import Outcome, encode_outcome

@@ -6,9 +6,9 @@ from typing import Any
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from onceward.asgi import send_reply
-from onceward.errors import ConfigurationError, OncewardError, Overloaded, StoreUnavailable
-from onceward.http.replies import error_reply, json_reply, replay
+from onceward.errors import OncewardError
+from onceward.http.asgi_io import send_reply
+from onceward.http.replies import error_fields, error_reply, fit_to_show, json_reply, replay
 from onceward.instance import Onceward
 from onceward.keys.outcome import Outcome
 from onceward.keys.policy import KeyPolicy
@@ -22,7 +22,7 @@ from onceward.server.settings import Settings
 log = logging.getLogger(__name__)
 
 _UNRECORDED_FAILURE = json_reply(
-    500, {"code": "internal_error", "message": "The server failed. Its log has the cause."}
+    500, error_fields(500, OncewardError.code, "The server failed. Its log has the cause.")
 )
 
 
@@ -46,7 +46,7 @@ class Dispatcher:
             admission.check()
             reply = await self._answer(call)
         except OncewardError as error:
-            reply = error_reply(_fit_to_show(error))
+            reply = error_reply(fit_to_show(error))
         except ClientDisconnect:
             return
         except Exception:
@@ -73,19 +73,6 @@ class Dispatcher:
         return (
             replay(ran) if isinstance(ran, Outcome) else _committed(work, ran.result, ran.outcome)
         )
-
-
-def _fit_to_show(error: OncewardError) -> OncewardError:
-    """A store's fault may name hosts, files and users, and even strangers can meet it."""
-    if isinstance(error, Overloaded) or not isinstance(
-        error, StoreUnavailable | ConfigurationError
-    ):
-        return error
-    log.warning("The store cannot be used: %s", error)
-    return type(error)(
-        "The store cannot be used just now, and the server's log has the cause. "
-        "Retry with the same key or ids."
-    )
 
 
 def _committed(work: Work[Any], result: object, reply: Outcome) -> Outcome:

@@ -1,7 +1,6 @@
 """The routes that operators and their tools use."""
 
 import asyncio
-import logging
 from functools import partial
 
 from starlette.requests import Request
@@ -10,12 +9,12 @@ from starlette.routing import BaseRoute, Route
 
 from onceward import metrics
 from onceward.console.app import console_routes
-from onceward.errors import Forbidden, OncewardError, StoreUnavailable, Unauthorized
+from onceward.errors import OncewardError, StoreUnavailable
+from onceward.http.environ import as_text
+from onceward.http.replies import error_reply, fit_to_show
 from onceward.instance import Onceward
 from onceward.server.auth import by_header, identify
 from onceward.server.settings import Settings
-
-log = logging.getLogger(__name__)
 
 #: A store that has gone silent is reported sooner than a request would give up on it.
 _HEALTH_SECONDS = 5
@@ -26,7 +25,7 @@ def operator_routes(once: Onceward, settings: Settings) -> list[BaseRoute]:
         try:
             await asyncio.wait_for(once.store.read(lambda tx: tx.now), _HEALTH_SECONDS)
         except (OncewardError, TimeoutError) as error:
-            return _unavailable(error)
+            return _refusal(StoreUnavailable(str(error) or "It did not answer in time."))
         return JSONResponse({"status": "ok"})
 
     async def scrape(request: Request) -> Response:
@@ -34,11 +33,8 @@ def operator_routes(once: Onceward, settings: Settings) -> list[BaseRoute]:
             access = await by_header(once, settings, request.headers.get("authorization", ""))
             access.require("metrics")
             body = await asyncio.to_thread(metrics.exposition, once.org(access.org))
-        except (Unauthorized, Forbidden) as error:
-            refusal = {"code": error.code, "message": str(error)}
-            return JSONResponse(refusal, error.status, {"www-authenticate": "Bearer"})
         except OncewardError as error:
-            return _unavailable(error)
+            return _refusal(error)
         return Response(body, media_type=metrics.CONTENT_TYPE)
 
     return [
@@ -48,8 +44,6 @@ def operator_routes(once: Onceward, settings: Settings) -> list[BaseRoute]:
     ]
 
 
-def _unavailable(error: Exception) -> Response:
-    # The cause may name hosts and files, which are for the log and not for whoever asks.
-    log.warning("The store cannot be reached: %s", str(error) or "it did not answer in time.")
-    failure = {"code": StoreUnavailable.code, "message": "The store cannot be reached."}
-    return JSONResponse(failure, StoreUnavailable.status, {"retry-after": "1"})
+def _refusal(error: OncewardError) -> Response:
+    reply = error_reply(fit_to_show(error))
+    return Response(reply.body, reply.status, dict(as_text(reply.headers)))

@@ -46,7 +46,7 @@ class Application:
         for org in ("default", "eu"):
             answers |= self._call_functions(self.once.org(org), org, killed)
         answers |= self._send_to_wsgi()
-        return answers | asyncio.run(self._send_to_asgi())
+        return answers | asyncio.run(self.send_to_asgi())
 
     def refund(self, *, killed=False):
         """Gives its derived key. It runs again after a crash."""
@@ -110,7 +110,7 @@ class Application:
         with httpx.Client(transport=httpx.WSGITransport(guarded)) as client:
             return {f"wsgi {key}": _seen(_post(client, key)) for key in REQUESTS}
 
-    async def _send_to_asgi(self):
+    async def send_to_asgi(self):
         async def app(scope, receive, send):
             status, body = self._reply()
             await send({"type": "http.response.start", "status": status, "headers": []})
