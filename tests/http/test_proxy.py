@@ -131,7 +131,7 @@ def test_a_stopping_proxy_waits_as_long_as_the_upstream_may_take(service, sqlite
         connection.sendall(OK)
 
     service.answer = answer
-    setup = "from onceward.cli import listening; listening.DRAIN_SECONDS = 0.01"
+    setup = "from onceward.runtime import listening; listening.DRAIN_SECONDS = 0.01"
     upstream = f"http://127.0.0.1:{service.server_address[1]}"
     with tuned(setup, "proxy", "--store", sqlite_url, "--upstream", upstream) as stopping:
         assert http.post(stopping.address, headers=KEY).text == "ok"

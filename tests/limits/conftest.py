@@ -2,8 +2,7 @@ import resource
 
 import pytest
 
-from tests.limits.support import MEMORY_CAP_MB, ask, head, memory_mb
-from tests.support.processes import serve
+from tests.limits.support import MEMORY_CAP_MB, PATIENT, ask, head, memory_mb, tuned
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -15,9 +14,10 @@ def _room_for_many_sockets():
 @pytest.fixture
 def server(sqlite_url):
     """A server that must end the test healthy, having kept under the memory cap."""
-    with serve(sqlite_url) as server:
+    with tuned(PATIENT, "serve", "--store", sqlite_url) as server:
+        server.memory_cap_mb = MEMORY_CAP_MB
         yield server
         assert ask(server, [head("/healthz")]).status == 200
         assert "Traceback" not in server.output, server.output
         print(f"peak: {memory_mb(server):.0f} MB")
-        assert memory_mb(server) < MEMORY_CAP_MB
+        assert memory_mb(server) < server.memory_cap_mb

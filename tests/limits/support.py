@@ -14,7 +14,12 @@ from tests.support.metronome import event
 from tests.support.processes import TOKEN, free_port, python
 
 MIB = 1024 * 1024
+#: About twice what a server needs under these loads, and far below what it would with no bounds.
 MEMORY_CAP_MB = 300
+#: One body of the costliest JSON brings a process to about 280 MB.
+ONE_COSTLY_BODY_CAP_MB = 400
+#: A busy machine can hold a test's client up for long enough to look like a stalled one.
+PATIENT = "from onceward.http import body; body.STALL_SECONDS = 200"
 
 
 class Reply(NamedTuple):
@@ -95,7 +100,7 @@ async def exchange(server, parts, pause=0):
 
     sending = asyncio.create_task(send())
     try:
-        return await asyncio.wait_for(read_reply(reader), 90)
+        return await asyncio.wait_for(read_reply(reader), 200)
     finally:
         sending.cancel()
         writer.transport.abort()

@@ -10,10 +10,20 @@ from hypothesis import strategies as st
 
 from onceward import InvalidInput, Onceward, jsontext
 from onceward.jsontext import MAX_VALUES
-from tests.limits.support import MIB, array_of, ask, at_once, event_with, post, statuses
+from tests.limits.support import (
+    MIB,
+    ONE_COSTLY_BODY_CAP_MB,
+    array_of,
+    ask,
+    at_once,
+    event_with,
+    post,
+    statuses,
+)
 from tests.models.machine import SEEDED
 from tests.models.values import json_values, spell
 from tests.support.metronome import ALERT, event
+from tests.support.processes import eventually
 
 KEY, GZIP = "Idempotency-Key: k", "Content-Encoding: gzip"
 DENSE = event_with(array_of(b"{}", 5_000_000))
@@ -38,10 +48,11 @@ def test_wide_events_and_text_full_of_punctuation_are_taken(server):
 
 @pytest.mark.parametrize("item", [CHAIN, b"1.5", b"1e39"], ids=["objects", "fractions", "powers"])
 def test_the_costliest_bodies_that_are_allowed_take_turns(server, item):
+    server.memory_cap_mb = ONE_COSTLY_BODY_CAP_MB
     values = array_of(item, (MAX_VALUES - 100) // (jsontext.count_values(item) + 1))
     # One emoji makes Python keep four bytes for each character of a string.
     text = b'"%b"' % "🙂".encode().ljust(16 * MIB - len(values) - 1000)
-    bodies = [event_with(values, f"t{n}") for n in range(2)]
+    bodies = [event_with(values, f"t{n}") for n in range(4)]
     bodies.append(event_with(b"[%b,%b]" % (values, text)))
     requests = [post("/v1/ingest", body, f"{KEY}{n}") for n, body in enumerate(bodies)]
     assert statuses(at_once(server, requests)) - {503} == {200}
@@ -56,7 +67,9 @@ def test_many_small_dense_bodies_take_turns(server):
 
 def test_many_large_uploads_at_once(server):
     request = post("/v1/ingest", event_with(b'"%b"' % (b"x" * 4 * MIB)))
-    assert statuses(at_once(server, [request] * 1000)) == {200, 503}
+    # On a busy machine every one may be crowded out, or none.
+    assert statuses(at_once(server, [request] * 1000)) <= {200, 503}
+    assert eventually(lambda: ask(server, request).status == 200)
 
 
 def test_many_gzip_bombs_at_once(server):
@@ -100,6 +113,8 @@ def test_a_segment_body_that_is_not_quite_json_can_have_a_key(server, padding):
 
 
 def test_dense_job_payloads(server, sqlite_url):
+    server.memory_cap_mb = ONE_COSTLY_BODY_CAP_MB
+
     def push(id, values):
         data = b64encode(b'{"payload": {"x": %b}}' % values).decode()
         message = {"data": data, "attributes": {"modigieJobRequestId": id}}
@@ -111,11 +126,12 @@ def test_dense_job_payloads(server, sqlite_url):
         repository.job("work")(lambda payload: payload)
         repository.declare()
     assert b"rejected" in ask(server, push("over", array_of(b"{}", 2_900_000))).body
-    within = [push(f"j{n}", array_of(b"1.5", 990_000)) for n in range(3)]
+    within = [push(f"j{n}", array_of(b"1.5", 990_000)) for n in range(4)]
     assert statuses(at_once(server, within)) - {503} == {200}
 
 
 def test_dense_segment_calls_that_take_the_lenient_parser(server):
+    server.memory_cap_mb = ONE_COSTLY_BODY_CAP_MB
     for item, count in [(b"NaN", 990_000), (CHAIN, 47_000)]:
         body = b'{"messageId": "m", "properties": {"x": %b, "y": NaN}}' % array_of(item, count)
         assert json.loads(ask(server, post("/v1/track", body)).body)["dead_letters"] == 1

@@ -8,8 +8,9 @@ import pytest
 
 from onceward import Onceward, asgi
 from tests.limits.support import (
-    MEMORY_CAP_MB,
     MIB,
+    ONE_COSTLY_BODY_CAP_MB,
+    PATIENT,
     array_of,
     ask,
     at_once,
@@ -35,7 +36,14 @@ def guarded():
 
 def uvicorn(url, *application):
     port = free_port()
-    arguments = "-m", "uvicorn", "--lifespan=off", f"--port={port}", *application
+    arguments = (
+        "-c",
+        f"{PATIENT}; import uvicorn; uvicorn.main()",
+        "--app-dir=.",
+        "--lifespan=off",
+        f"--port={port}",
+        *application,
+    )
     server = python(*arguments, env={"ONCEWARD_URL": url}, cwd=Path(__file__).parents[2])
     server.port = port
     return server
@@ -51,7 +59,9 @@ def door(request, tmp_path_factory):
         door.wait_for_port(door.port)
         if request.param == "proxy":
             upstream = f"http://127.0.0.1:{door.port}"
-            door = stack.enter_context(tuned("", "proxy", "--store", url, "--upstream", upstream))
+            door = stack.enter_context(
+                tuned(PATIENT, "proxy", "--store", url, "--upstream", upstream)
+            )
         yield door
 
 
@@ -59,7 +69,7 @@ def door(request, tmp_path_factory):
 def _under_the_cap(door):
     yield
     print(f"peak: {memory_mb(door):.0f} MB")
-    assert memory_mb(door) < MEMORY_CAP_MB
+    assert memory_mb(door) < ONE_COSTLY_BODY_CAP_MB
 
 
 @pytest.mark.parametrize(

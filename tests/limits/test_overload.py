@@ -2,15 +2,15 @@
 
 import asyncio
 import json
+import re
+import signal
 import socket
 import sqlite3
-import time
 from contextlib import ExitStack, closing
 
-from onceward.cli.event_loop import Loop
 from tests.limits.support import at_once, exchange, head, post, statuses, tuned
 from tests.support.metronome import event
-from tests.support.processes import serve
+from tests.support.processes import eventually, serve
 
 ROOM = 50
 
@@ -89,20 +89,28 @@ def test_a_thousand_duplicates_at_the_server_run_once_beside_other_keys(once, ur
     assert len({reply.body for reply in replies}) == len(once.customers.list().items) == 51
 
 
-def test_a_busy_loop_takes_all_waiting_connections_in_a_few_turns():
-    async def turns_to_accept(count):
-        accepted, turns = [], 0
-        server = await asyncio.start_server(lambda _, out: accepted.append(out), "127.0.0.1", 0)
-        with ExitStack() as stack:
-            for _ in range(count):
-                stack.enter_context(socket.create_connection(server.sockets[0].getsockname()))
-            while len(accepted) < count:
-                time.sleep(0.02)
-                await asyncio.sleep(0)
-                turns += 1
-        for each in (*accepted, server):
-            each.close()
-        return turns
+def test_a_busy_server_takes_all_waiting_connections_in_a_few_turns(sqlite_url):
+    slow_turns = """
+import asyncio, time
+from onceward.runtime.connection import Connection
 
-    with asyncio.Runner(loop_factory=Loop) as runner:
-        assert runner.run(turns_to_accept(90)) < 20
+def turn(number):
+    turn.number = number
+    time.sleep(0.02)
+    asyncio.get_running_loop().call_soon(turn, number + 1)
+
+def connection_made(self, transport, made=Connection.connection_made):
+    if not hasattr(turn, "number"):
+        turn(0)
+    print("accepted on turn", turn.number, flush=True)
+    made(self, transport)
+
+Connection.connection_made = connection_made
+"""
+    with tuned(slow_turns, "serve", "--store", sqlite_url) as server, ExitStack() as stack:
+        server.signal(signal.SIGSTOP)
+        for _ in range(90):
+            stack.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+        server.signal(signal.SIGCONT)
+        eventually(lambda: server.output.count("accepted on turn") > 90)
+        assert len(set(re.findall(r"accepted on turn \d+", server.output))) < 5

@@ -8,12 +8,12 @@ from typing import Annotated
 import msgspec
 import typer
 
-from onceward.cli.listening import address, listen
 from onceward.cli.options import AsJson, Host, Limit, Org, Port, StoreUrl, open_existing_store
 from onceward.cli.output import print_changes, print_fields, print_json, print_line
 from onceward.instance import DEFAULT_URL
 from onceward.mechanism import DEFAULT_ORG
 from onceward.operations.status import counted
+from onceward.runtime.listening import address, listen
 from onceward.server.settings import Settings
 
 app = typer.Typer()

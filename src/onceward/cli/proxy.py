@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 import msgspec
 import typer
 
-from onceward.cli.listening import address, listen
 from onceward.cli.options import Host, Port, StoreUrl, Workers, open_store, option
 from onceward.instance import DEFAULT_URL
 from onceward.keys.steps import SWEEP
+from onceward.runtime.listening import address, listen
 from onceward.waiting import run_blocking
 
 app = typer.Typer()

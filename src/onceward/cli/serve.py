@@ -7,13 +7,13 @@ import msgspec
 import typer
 
 from onceward.cli import job_options
-from onceward.cli.listening import address, listen
 from onceward.cli.options import Host, Port, StoreUrl, Workers, open_store, option
 from onceward.errors import ConfigurationError
 from onceward.instance import DEFAULT_URL, Onceward
 from onceward.mechanism import DEFAULT_ORG, check_org
 from onceward.pubsub.names import REQUESTS, RESPONSES
 from onceward.pubsub.push import GOOGLE_CERTS_URL
+from onceward.runtime.listening import address, listen
 from onceward.server.settings import JobSettings, Settings
 from onceward.store.contract import Transaction
 from onceward.waiting import run_blocking
@@ -82,6 +82,7 @@ def serve(
     settings = Settings(
         url=store,
         token=os.environ.get("ONCEWARD_TOKEN") or None,
+        metrics_token=os.environ.get("ONCEWARD_METRICS_TOKEN") or None,
         key_retention_hours=key_retention_hours,
         event_retention_days=event_retention_days,
         segment_customer_field=segment_customer_field,

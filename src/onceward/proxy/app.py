@@ -11,7 +11,6 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from onceward.asgi import IdempotencyMiddleware
 from onceward.errors import ConfigurationError
 from onceward.fingerprint import digest
-from onceward.http.process import calm_garbage_collector
 from onceward.http.sender import is_credential
 from onceward.instance import Onceward
 from onceward.proxy.dates import with_dates
@@ -40,7 +39,6 @@ def application() -> ASGIApp:
     settings = msgspec.json.decode(os.environ[SETTINGS_VARIABLE], type=Settings)
     once = Onceward(settings.url)
     app = create_app(once, settings)
-    calm_garbage_collector()
 
     async def with_lifespan(scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":

@@ -4,8 +4,6 @@ All of it is used from the event loop alone, so it needs no lock.
 """
 
 import asyncio
-import ctypes
-import platform
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -28,7 +26,6 @@ MAX_HELD_SMALL_VALUES = 250_000
 WAIT_SECONDS = 2.0
 #: A body that waits for room may be in memory in part, so few may.
 _MAX_WAITING_BODIES = 64
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Room:
@@ -97,14 +94,6 @@ class Admission:
 
     async def off_loop(self, work: Callable[..., R], *arguments: Any) -> R:
         return await asyncio.get_running_loop().run_in_executor(self._parser, work, *arguments)
-
-
-def return_large_blocks_at_once() -> None:
-    """By itself, glibc keeps freed blocks of up to 32 MB for each thread that has used them."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 2 * 1024 * 1024)
-        mallopt(_M_TRIM_THRESHOLD, 4 * 1024 * 1024)
 
 
 def _overloaded() -> Overloaded:

@@ -13,9 +13,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from onceward.http.replies import error_fields
 from onceward.instance import Onceward
 from onceward.server import openapi
-from onceward.server.admission import Admission, return_large_blocks_at_once
+from onceward.server.admission import Admission
 from onceward.server.dispatch import Dispatcher
 from onceward.server.endpoints import (
     alerts,
@@ -47,7 +48,6 @@ def create_app(settings: Settings) -> Starlette:
     days = settings.event_retention_days
     once = Onceward(settings.url, event_retention=None if days is None else timedelta(days=days))
     admission = Admission()
-    return_large_blocks_at_once()
     endpoints = [endpoint for module in _MODULES for endpoint in module.api.endpoints]
     description = cache(lambda: openapi.document(endpoints))
 
@@ -81,4 +81,4 @@ async def _no_such_endpoint(request: Request, error: Exception) -> Response:
         "Metronome's API: /openapi.json lists what there is."
     )
     code = "not_found" if status == 404 else "method_not_allowed"
-    return JSONResponse({"code": code, "message": message}, status, error.headers)
+    return JSONResponse(error_fields(status, code, message), status, error.headers)

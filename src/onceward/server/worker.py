@@ -5,7 +5,6 @@ import os
 import msgspec
 from starlette.applications import Starlette
 
-from onceward.http.process import calm_garbage_collector
 from onceward.server.app import create_app
 from onceward.server.settings import Settings
 
@@ -13,6 +12,4 @@ SETTINGS_VARIABLE = "_ONCEWARD_SERVER_SETTINGS"
 
 
 def application() -> Starlette:
-    app = create_app(msgspec.json.decode(os.environ[SETTINGS_VARIABLE], type=Settings))
-    calm_garbage_collector()
-    return app
+    return create_app(msgspec.json.decode(os.environ[SETTINGS_VARIABLE], type=Settings))

@@ -1,10 +1,11 @@
 """Runs an ASGI application until it is told to stop."""
 
-import sys
+import os
 from typing import Any
 
 #: How long SIGTERM waits for requests in flight.
 DRAIN_SECONDS = 30
+FACTORY_VARIABLE = "_ONCEWARD_APPLICATION"
 
 _LOGGING: dict[str, Any] = {
     "version": 1,
@@ -25,8 +26,9 @@ def listen(
     """
     import uvicorn
 
+    os.environ[FACTORY_VARIABLE] = factory
     uvicorn.run(
-        factory,
+        "onceward.runtime.worker:application",
         factory=True,
         host=host,
         port=port,
@@ -34,8 +36,10 @@ def listen(
         log_config=_LOGGING,
         access_log=False,
         server_header=False,
-        loop="auto" if sys.platform == "win32" else "onceward.cli.event_loop:Loop",
-        http="onceward.cli.connection:Connection",
+        # uvloop accepts one connection on each turn. Under overload turns are long, so a new client
+        # would wait for many seconds, where it should be told at once to retry.
+        loop="asyncio",
+        http="onceward.runtime.uvicorn_protocol:bounded",
         ws="none",
         timeout_graceful_shutdown=DRAIN_SECONDS + waits_seconds,  # type: ignore[arg-type]
         **options,
