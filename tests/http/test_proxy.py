@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from queue import Queue
 
@@ -161,6 +162,63 @@ def test_other_requests_stream_both_ways_until_the_client_leaves(proxy, service)
         assert seen.get(timeout=30) == b"two"
         read_until(client, b"first event")
     assert seen.get(timeout=30) == b""
+
+
+CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\no\r\n1\r\nk\r\n0\r\n"
+FRAMINGS = {
+    "chunks": CHUNKED + b"\r\n",
+    "a trailer": CHUNKED + b"x-trailer: 1\r\n\r\n",
+    "hints first": b"HTTP/1.1 103 Early Hints\r\nx-trailer: 1\r\n\r\n" + OK,
+    "bare line feeds": OK.replace(b"\r", b""),
+    "until it closes": b"HTTP/1.0 200 OK\r\n\r\nok",
+    "a second reply": OK + OK.replace(b"ok", b"no"),
+}
+
+
+@pytest.mark.parametrize("framing", FRAMINGS)
+@pytest.mark.parametrize("piece", [1, 1000])
+def test_every_framing_of_a_reply_is_understood(proxy, service, http, framing, piece):
+    def answer(connection, stream):
+        sent = FRAMINGS[framing]
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        with suppress(OSError):
+            for at in range(0, len(sent), piece):
+                connection.sendall(sent[at : at + piece])
+            connection.shutdown(socket.SHUT_WR)
+
+    service.answer = answer
+    first = http.post(proxy.address, headers=KEY)
+    assert (first.text, "x-trailer" in first.headers) == ("ok", False)
+    assert_replays(http.post(proxy.address, headers=KEY), first)
+
+
+def test_a_service_may_refuse_an_upload_before_it_ends(proxy, service, http):
+    refusal = b"HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno"
+    done = threading.Event()
+    service.answer = lambda connection, stream: (connection.sendall(refusal), done.wait(60))
+    assert http.post(proxy.address, headers=KEY, content=b"\n" * 2**25).text == "no"
+    done.set()
+
+
+def test_a_keyed_put_is_never_resent_on_a_fresh_connection(proxy, service, http):
+    http.get(proxy.address)
+    service.answer = lambda connection, stream: connection.shutdown(socket.SHUT_RDWR)
+    assert_refused(http.put(proxy.address, headers=KEY), 502, "outcome_unknown")
+    assert len(service.heads) == 2
+
+
+def test_a_browser_can_read_that_the_service_is_gone(proxy, service, http):
+    origin = "https://shop.example"
+    granted = OK.replace(b"OK", b"OK\r\nAccess-Control-Allow-Origin: " + origin.encode())
+    service.answer = lambda connection, stream: connection.sendall(granted)
+    http.options(proxy.address, headers={"origin": origin})
+    service.answer = lambda connection, stream: connection.shutdown(socket.SHUT_RDWR)
+    for asking, allowed in [(origin, origin), ("https://stranger.example", None)]:
+        reply = http.post(proxy.address, headers={"origin": asking})
+        assert (reply.status_code, reply.headers.get("access-control-allow-origin")) == (
+            502,
+            allowed,
+        )
 
 
 def test_a_refused_connection_releases_the_key(proxy, http):

@@ -4,19 +4,19 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 
-import httpcore
 from starlette.requests import ClientDisconnect
-from starlette.types import Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from onceward.errors import OncewardError, OutcomeUnknown, UploadStalled
 from onceward.http.asgi_io import read_chunk, send_reply
 from onceward.http.body import CHUNK_BYTES
 from onceward.http.cors import Grants
-from onceward.http.recording import HOP_BY_HOP, end_to_end
+from onceward.http.recording import CLAIMED, HOP_BY_HOP, end_to_end
 from onceward.http.replies import ErrorFormat, error_reply
 from onceward.http.scopes import PROXY_NAME
-from onceward.keys.attempt import Attempt, guarded
-from onceward.keys.outcome import Headers
+from onceward.keys.attempt import Attempt
+from onceward.keys.outcome import Headers, Outcome
+from onceward.proxy.connection import Connection
 from onceward.proxy.upstream import Upstream
 
 log = logging.getLogger(__name__)
@@ -24,8 +24,6 @@ log = logging.getLogger(__name__)
 _REFRAMED = HOP_BY_HOP | {b"content-length"}
 #: We answer `Expect` ourselves.
 _NOT_FORWARDED = _REFRAMED | {b"expect"}
-_NOT_CONNECTED = (httpcore.ConnectError, httpcore.ConnectTimeout)
-_BROKEN = (httpcore.NetworkError, httpcore.TimeoutException, httpcore.ProtocolError, OSError)
 
 
 class UpstreamUnreachable(OncewardError):
@@ -53,43 +51,61 @@ class Forwarder:
         self._keep_host = keep_host
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        work = guarded.get(None)
-        attempt = work if isinstance(work, Attempt) else None
+        recording = scope.get(CLAIMED)
+        attempt: Attempt | None = recording and recording.attempt
         relay = _Relay(receive, send, holds_start=attempt is not None)
-        query = scope["query_string"]
-        target = scope["raw_path"] + b"?" + query if query else scope["raw_path"]
+        status = None
         try:
-            chunk, more = await read_chunk(receive)
-            body = _upload(chunk, receive) if more else chunk
-            headers = self._headers(scope)
-            async with self._upstream.request(scope["method"], target, headers, body) as response:
-                self._grants.learn(response.headers)
-                await relay.run(response)
-            return
+            return await self._forward(scope, receive, relay)
         except ClientDisconnect:
-            return
-        except UploadStalled as error:
-            reply = error_reply(error, None, self._error_format)
-        except _NOT_CONNECTED as error:
-            log.warning("The upstream cannot be reached: %r", error)
+            return None
+        except (UploadStalled, UpstreamUnreachable) as error:
             if attempt:
                 attempt.release()
-            reply = error_reply(
-                UpstreamUnreachable(
-                    "The service cannot be reached, so nothing ran. Retry shortly."
-                ),
-                None,
-                self._error_format,
-            )
-        except _BROKEN as error:
+            refusal: OncewardError = error
+        except OSError as error:
             log.warning("The upstream gave no whole reply: %r", error)
             if attempt:
-                attempt.abandon(f"The service gave no whole reply: {type(error).__name__}.")
-            status = 504 if isinstance(error, httpcore.TimeoutException) else 502
-            reply = error_reply(_no_reply(attempt), status, self._error_format)
+                attempt.abandon(f"The service gave no whole reply: {error!r}")
+            status = 504 if isinstance(error, TimeoutError) else 502
+            refusal = (OutcomeUnknown if attempt else UpstreamFailed)(
+                "The service got the request but gave no whole reply, so it may have taken effect."
+            )
         if not relay.started:  # Otherwise the server cuts the client off, as we were.
+            reply = error_reply(refusal, status, self._error_format)
             reply.headers += self._grants.to(dict(scope["headers"]).get(b"origin"))
             await send_reply(send, reply)
+        return None
+
+    async def _forward(self, scope: Scope, receive: Receive, relay: "_Relay") -> None:
+        upstream, query = self._upstream, scope["query_string"]
+        target = upstream.prefix + scope["raw_path"] + (query and b"?" + query)
+        chunk, more = await read_chunk(receive)
+        try:
+            connection = await upstream.connect()
+        except OSError as error:
+            log.warning("The upstream cannot be reached: %r", error)
+            raise UpstreamUnreachable(
+                "The service cannot be reached, so nothing ran. Retry shortly."
+            ) from None
+        try:
+            body = _upload(chunk, receive) if more else chunk
+            await connection.send(scope["method"], target, self._headers(scope), body)
+            self._grants.learn(connection.headers)
+            if connection.complete:  # As most are. It need not wait for our store or our client.
+                status, headers, whole = (
+                    connection.status,
+                    connection.headers,
+                    await connection.read(),
+                )
+            else:
+                return await relay.stream(connection)
+        except BaseException:
+            connection.close()
+            raise
+        finally:
+            upstream.give_back(connection)
+        return await send_reply(relay.send, Outcome(status, _passed_on(headers), whole))
 
     def _headers(self, scope: Scope) -> Headers:
         sent = dict(scope["headers"])
@@ -116,22 +132,19 @@ class _Relay:
 
     def __init__(self, receive: Receive, send: Send, *, holds_start: bool) -> None:
         self.started = False
+        self.send = send
         self._receive = receive
-        self._send = send
         #: Under a key the client hears nothing before the first chunk, so an error can still go.
         self._holds_start = holds_start
 
-    async def run(self, response: httpcore.Response) -> None:
-        chunked = any(name.lower() == b"transfer-encoding" for name, _ in response.headers)
-        headers = end_to_end(response.headers, _REFRAMED if chunked else HOP_BY_HOP)
-        self._start = {"type": "http.response.start", "status": response.status, "headers": headers}
+    async def stream(self, connection: Connection) -> None:
         if not self._holds_start:
-            await self._begin()
+            await self._begin(connection)
         # A long reply may never end, so there we must notice that the client has left.
-        length = dict(headers).get(b"content-length", b"")
+        length = dict(connection.headers).get(b"content-length", b"")
         if length.isdigit() and int(length) <= CHUNK_BYTES:
-            return await self._copy(response)
-        copying = asyncio.create_task(self._copy(response))
+            return await self._copy(connection)
+        copying = asyncio.create_task(self._copy(connection))
         hangup = asyncio.create_task(_hangup(self._receive))
         try:
             await asyncio.wait([copying, hangup], return_when=asyncio.FIRST_COMPLETED)
@@ -139,23 +152,27 @@ class _Relay:
             copying.cancel()
             hangup.cancel()
             await asyncio.wait([copying])
-        return None if copying.cancelled() else copying.result()
+        if copying.cancelled():
+            return connection.close()
+        return copying.result()
 
-    async def _copy(self, response: httpcore.Response) -> None:
-        async for chunk in response.aiter_stream():
-            await self._begin()
-            await self._send(_body(chunk, more=True))
-        await self._begin()
-        await self._send(_body(b"", more=False))
+    async def _copy(self, connection: Connection) -> None:
+        more = True
+        while more:
+            chunk = await connection.read()
+            more = not connection.complete
+            await self._begin(connection)
+            await self.send({"type": "http.response.body", "body": chunk, "more_body": more})
 
-    async def _begin(self) -> None:
+    async def _begin(self, connection: Connection) -> None:
         if not self.started:
             self.started = True
-            await self._send(self._start)
+            status, headers = connection.status, _passed_on(connection.headers)
+            await self.send({"type": "http.response.start", "status": status, "headers": headers})
 
 
-def _body(chunk: bytes, *, more: bool) -> Message:
-    return {"type": "http.response.body", "body": chunk, "more_body": more}
+def _passed_on(headers: Headers) -> Headers:
+    return end_to_end(headers, _REFRAMED if b"transfer-encoding" in dict(headers) else HOP_BY_HOP)
 
 
 async def _hangup(receive: Receive) -> None:
@@ -169,8 +186,3 @@ async def _upload(first: bytes, receive: Receive) -> AsyncIterator[bytes]:
     while more:
         chunk, more = await read_chunk(receive)
         yield chunk
-
-
-def _no_reply(attempt: Attempt | None) -> OncewardError:
-    kind = OutcomeUnknown if attempt else UpstreamFailed
-    return kind("The service got the request but gave no whole reply, so it may have taken effect.")

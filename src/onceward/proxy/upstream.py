@@ -1,14 +1,13 @@
 """Connections to the service behind the proxy."""
 
+import asyncio
+import time
 from collections import deque
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
-import httpcore
 import httpx
 
 from onceward.errors import ConfigurationError
-from onceward.keys.outcome import Headers
+from onceward.proxy.connection import Connection
 
 #: A request sent just as the upstream closes an idle connection has an unknown outcome.
 #: So we give one up sooner than servers do: gunicorn, the quickest, waits 2 s.
@@ -17,55 +16,38 @@ _CONNECT_SECONDS = 5.0
 
 
 class Upstream:
-    """Keeps idle connections on a stack. httpx's pool scans all of its own for each request."""
+    """Keeps idle connections on a stack, so that the least used of them expire."""
 
     def __init__(self, address: str, timeout_seconds: float) -> None:
         url = _parse(address)
         self.host = url.netloc
-        self._prefix = url.raw_path.rstrip(b"/")
-        port = url.port or (443 if url.scheme == "https" else 80)
-        self._origin = httpcore.Origin(url.raw_scheme, url.raw_host, port)
+        self.prefix = url.raw_path.rstrip(b"/")
+        self._address = url.raw_host.decode(), url.port or (443 if url.scheme == "https" else 80)
         self._tls = httpx.create_ssl_context() if url.scheme == "https" else None
-        self._timeouts = {
-            "connect": min(_CONNECT_SECONDS, timeout_seconds),
-            "read": timeout_seconds,
-            "write": timeout_seconds,
-        }
-        self._idle: deque[httpcore.AsyncHTTPConnection] = deque()
+        self._timeout_seconds = timeout_seconds
+        #: Each with the time at which it expires.
+        self._idle: deque[tuple[float, Connection]] = deque()
 
-    @asynccontextmanager
-    async def request(
-        self, method: str, target: bytes, headers: Headers, body: bytes | AsyncIterator[bytes]
-    ) -> AsyncIterator[httpcore.Response]:
-        origin = self._origin
-        url = httpcore.URL(
-            scheme=origin.scheme, host=origin.host, port=origin.port, target=self._prefix + target
-        )
-        request = httpcore.Request(
-            method, url, headers=headers, content=body, extensions={"timeout": self._timeouts}
-        )
-        connection = await self._connection()
-        response = await connection.handle_async_request(request)
-        try:
-            yield response
-        finally:
-            await response.aclose()
-            # Servers often drop a connection just after a 5xx, without saying that they will.
-            if connection.is_available() and response.status < 500:
-                self._idle.append(connection)
-            else:
-                await connection.aclose()
-
-    async def _connection(self) -> httpcore.AsyncHTTPConnection:
-        # `has_expired` also sees whether the upstream has closed its end.
-        while len(self._idle) > 1 and self._idle[0].has_expired():
-            await self._idle.popleft().aclose()
+    async def connect(self) -> Connection:
+        """A connection for one request. With an `OSError`, nothing has been sent."""
+        now = time.monotonic()
+        while self._idle and self._idle[0][0] < now:
+            self._idle.popleft()[1].close()
         while self._idle:
-            connection = self._idle.pop()
-            if not connection.has_expired():
+            if (connection := self._idle.pop()[1]).reusable:
                 return connection
-            await connection.aclose()
-        return httpcore.AsyncHTTPConnection(self._origin, self._tls, _IDLE_SECONDS)
+        async with asyncio.timeout(min(_CONNECT_SECONDS, self._timeout_seconds)):
+            _, connection = await asyncio.get_running_loop().create_connection(
+                lambda: Connection(self._timeout_seconds), *self._address, ssl=self._tls
+            )
+        return connection
+
+    def give_back(self, connection: Connection) -> None:
+        # Servers often drop a connection just after a 5xx, without saying that they will.
+        if connection.reusable and connection.status < 500:
+            self._idle.append((time.monotonic() + _IDLE_SECONDS, connection))
+        else:
+            connection.close()
 
 
 def _parse(address: str) -> httpx.URL:
