@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from msgspec import Struct
 
-from onceward import jsontext
+from onceward import audit, jsontext
 from onceward.errors import AliasTaken, InvalidInput, NotFound
 from onceward.mechanism import (
     Mechanism,
@@ -28,6 +28,8 @@ MAX_ALIASES = 2000
 MAX_ALIAS_LENGTH = 128
 #: A longer name is cut, as Metronome cuts it.
 MAX_NAME_LENGTH = 160
+#: So that an entry in the record of changes stays small.
+_ALIASES_RECORDED = 20
 
 
 class Customer(Struct):
@@ -77,15 +79,31 @@ class Customers(Mechanism):
         return customer
 
     @writes
-    def set_ingest_aliases(self, tx: Transaction, id: str, aliases: Sequence[str]) -> Customer:
-        """Replace all of a customer's aliases. This works on an archived customer too."""
+    def set_ingest_aliases(
+        self,
+        tx: Transaction,
+        id: str,
+        aliases: Sequence[str],
+        *,
+        why: str = "No reason was given.",
+        who: str | None = None,
+    ) -> Customer:
+        """Replace all of a customer's aliases. This works on an archived customer too.
+
+        Usage follows its alias, so a change goes in the record of changes.
+        """
         wanted = _check_aliases(aliases)
         customer = self._get(tx, id, lock=True)
         had = {id, *customer.ingest_aliases}
         if added := [alias for alias in wanted if alias not in had]:
             self._claim(tx, id, added)
-        if removed := had - {id, *wanted}:
+            tx.customers.note_alias_changes(self.org, added, None, tx.now)
+        if removed := sorted(had - {id, *wanted}):
             tx.customers.release_names(self.org, id, removed)
+            tx.customers.note_alias_changes(self.org, removed, id, tx.now)
+        if added or removed:
+            changes = {"added": _listed(added), "removed": _listed(removed)}
+            audit.record(tx, self.org, "customer.aliases", id, who, why, **changes)
         customer.ingest_aliases = wanted
         return self._save(tx, customer)
 
@@ -163,6 +181,11 @@ class Customers(Mechanism):
             self.org, archived, wanted, position_of(after), check_limit(limit) + 1
         )
         return page_of(rows, limit, _decode)
+
+
+def _listed(aliases: list[str]) -> str:
+    more = len(aliases) - _ALIASES_RECORDED
+    return ", ".join(aliases[:_ALIASES_RECORDED]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def _check_aliases(aliases: Sequence[str]) -> list[str]:

@@ -72,6 +72,7 @@ class Onceward:
             Chore(self._store_counts, every_seconds=0, runs_last=True),
             Chore(self._sweeper.pass_over_expired, _SWEEP_EVERY_SECONDS),
             Chore(self._sweeper.pass_over_jobs, every_seconds=0),
+            Chore(self._sweeper.pass_over_totals, every_seconds=0),
             *([Chore(self._report_gauges, _GAUGES_EVERY_SECONDS)] if on_metric else []),
         ]
         self._keeper = LeaseKeeper(self.store)
@@ -92,7 +93,7 @@ class Onceward:
         self.keys = Keys(*shared)
         self.changes = Changes(*shared)
         self.counters = Counters(*shared)
-        inspector = Inspector(org, self.store, self.events, self.jobs)
+        inspector = Inspector(org, self.store, self.jobs)
         self.internals = Internals(engine, self._meter, inspector)
 
     def org(self, name: str) -> "Onceward":

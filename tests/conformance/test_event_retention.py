@@ -6,7 +6,7 @@ import pytest
 
 from onceward import Onceward
 from onceward.events import EventsGone
-from tests.usage.events import event, ids
+from tests.usage.events import NOON, event, ids
 
 DAY = timedelta(days=1)
 
@@ -82,3 +82,15 @@ def test_retention_leaves_no_hole_in_the_feed(once, clock, age):
     send(once, clock, "b")
     age(34.5)
     assert ids(once.events.feed("0")) == ["a", "b"]
+
+
+def test_totals_of_whole_days_outlive_their_events(once, clock, age):
+    noon = clock.freeze(NOON)
+    send(once, clock, "abc")
+    once.events.void(["c"], why="wrong")
+    age()
+    assert ids(once.events.feed()) == []
+    assert once.events.usage(since=noon.date()).unmatched[0].count == 2
+    for cut in ({"since": noon}, {"as_of": noon}):
+        with pytest.raises(EventsGone, match="whole days"):
+            once.events.usage(**cut)

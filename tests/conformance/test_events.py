@@ -65,7 +65,7 @@ def test_ids_are_judged_the_same_after_a_long_run_of_new_ones(once, clock):
 
 def test_the_first_copy_wins(once):
     batch = [event("t1", quantity=1), event("t2"), event("t1", quantity=9)]
-    assert once.events.ingest(batch) == IngestResult(2, 1)
+    assert once.events.ingest(batch) == IngestResult(2, 1, conflicts=1)
     once.events.ingest([event("t1", quantity=5)])
     assert feed(once) == ["t1", "t2"]
     assert once.events.search(["t1", "missing"])[0].properties == {"quantity": 1}
@@ -163,7 +163,7 @@ def test_sweeping_an_old_id_spares_its_new_use(once, clock):
     once.events.ingest([event("t", clock.now(), second=True)])
     clock.advance(DAY)
     once.sweep()
-    assert once.events.ingest([event("t", clock.now())]) == DUPLICATE
+    assert once.events.ingest([event("t", clock.now(), second=True)]) == DUPLICATE
     assert [found.properties for found in once.events.search(["t"])] == [{"second": True}]
 
 

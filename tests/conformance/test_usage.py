@@ -1,15 +1,18 @@
-"""Totals, unmatched usage, sifting and dead letters, on every store."""
+"""Totals, unmatched usage, partial ingest and dead letters, on every store."""
 
-from datetime import timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
 
 from onceward import InvalidInput
-from onceward.events import DeadLetter, Total
+from onceward.events import DeadLetter, Period, Total, UnmatchedName
 from onceward.events.batch import Batch
 from onceward.events.dead_letters import keep_letters
+from onceward.events.partial import PartialIngest
+from onceward.store.tables.events import Chunk
 from onceward.waiting import run_blocking
+from tests.support.processes import eventually
 from tests.usage.events import NOON, event, ids, stamp
 
 DAY = NOON.date()
@@ -86,7 +89,7 @@ async def test_totals_span_many_pages(once):
     assert (total.count, total.sum) == (20_000, sum(range(20_000)))
 
 
-def test_unmatched_looks_at_the_newest_events_unless_asked_for_all(once):
+def test_unmatched_looks_at_all_events_unless_asked_for_the_newest(once):
     once.customers.create("Acme", ingest_aliases=["acme"])
     once.events.ingest([event(n, name) for n, name in enumerate(["old", "x", "acme", "y", "y"])])
 
@@ -98,7 +101,7 @@ def test_unmatched_looks_at_the_newest_events_unless_asked_for_all(once):
     assert (len(everything.names), everything.count, everything.complete) == (1, 4, True)
 
 
-def test_sifting_leaves_out_only_what_the_window_refuses(once):
+def test_a_partial_ingest_leaves_out_only_what_the_window_refuses(once):
     old, ahead = stamp(days=-40), stamp(days=9)
     once.events.ingest([event("known")])
     batch = [
@@ -107,11 +110,13 @@ def test_sifting_leaves_out_only_what_the_window_refuses(once):
         *(event("mended", at=old), event("mended")),
     ]
 
-    sifted = once.events.sift(Batch.from_values(batch))
+    result = PartialIngest("default", once.store, once.internals.meter).ingest(
+        Batch.from_values(batch)
+    )
 
-    assert (sifted.accepted, sifted.duplicates, list(sifted.refused)) == (2, 2, [1, 2, 3, 6])
-    assert "34 days before" in sifted.refused[1]
-    assert "24 hours after" in sifted.refused[3]
+    assert (result.accepted, result.duplicates, list(result.refused)) == (2, 2, [1, 2, 3, 6])
+    assert "34 days before" in result.refused[1]
+    assert "24 hours after" in result.refused[3]
     assert ids(once.events.feed()) == ["known", "good", "mended"]
 
 
@@ -134,3 +139,51 @@ def test_dead_letters_are_kept_once_and_listed_newest_first(once):
     )
     assert once.events.delete_dead_letters([listed[0].number, listed[1].number], why="mended") == 2
     assert once.events.dead_letters() == listed[2:]
+
+
+def test_old_unmatched_usage_stays_in_sight(once):
+    once.customers.create("Acme", ingest_aliases=["acme"])
+    once.events.ingest([event("a", "typo"), event("b", "typo"), event("c", "stray")])
+    for start in range(0, 20_400, 6800):
+        once.events.ingest(event(n) for n in range(start, start + 6800))
+    assert once.status().attention.unmatched_events == 3
+    first = once.events.unmatched(limit=1).names
+    rest = once.events.unmatched(after=first.next).names
+    assert (first + rest, rest.next) == (
+        [UnmatchedName("typo", 2), UnmatchedName("stray", 1)],
+        None,
+    )
+    assert once.events.unmatched(prefix="st").count == 1
+
+
+def test_a_timeline_has_every_sum_of_each_period(once, clock):
+    clock.freeze(datetime(2027, 2, 2, tzinfo=UTC))
+    times = ["2027-01-30T10:00:00Z", "2027-01-31T10:00:00Z", "2027-02-01T10:00:00Z"]
+    once.events.ingest(event(at, at[:10], at=at, gb="0.1", n=2, region="eu") for at in times)
+    assert once.events.timeline("month") == [
+        Period(date(2027, 1, 1), 2, {"gb": Decimal("0.2"), "n": 4}),
+        Period(date(2027, 2, 1), 1, {"gb": Decimal("0.1"), "n": 2}),
+    ]
+    assert [day.start for day in once.events.timeline(customer="2027-01-31")] == [date(2027, 1, 31)]
+
+
+def test_totals_of_whole_days_read_no_event_that_has_been_added_up(once):
+    once.events.ingest(event(n, f"c{n % 3}", n=n) for n in range(9))
+    once.sweep()
+    run_blocking(once.store.write(lambda tx: tx.events.rewrite("default", Chunk(9, 0, b"spoilt"))))
+    once.events.ingest([event("late", "c1", n=100)])
+    assert once.events.usage(sum="n", customer="c1", since=DAY).unmatched[0].sum == 112
+
+
+def test_a_day_with_many_properties_and_a_long_name_adds_up(once):
+    name = "😀" * 1024
+    for turn in range(3):
+        once.events.ingest([event(turn, name, n=1, **{f"{turn}-{n}": n for n in range(6000)})])
+        once.sweep()
+    [total] = once.events.usage(sum="n", customer=name).unmatched
+    assert (total.count, total.sum) == (3, 3)
+
+
+def test_events_are_added_up_in_the_background(once):
+    once.events.ingest([event(1)])
+    eventually(lambda: run_blocking(once.store.read(lambda tx: not tx.events.totals.orgs_behind())))

@@ -47,6 +47,8 @@ def requests_about(ids):
         "GET /v1/events": {},
         "GET /v1/events/usage": {"customer": ids["customer_id"]},
         "GET /v1/events/dead-letters": {"id": "letter"},
+        "GET /v1/events/conflicts": {},
+        "POST /v1/events/void": {"transaction_ids": ["event"], "why": "a test"},
         "GET /v1/events/consumers": {},
         "POST /v1/events/consumers": {"consumer": "reader", "cursor": "2"},
         **{f"POST /v1/{path}": {"batch": [track]} for path in ("batch", "b", "import", "import/")},

@@ -47,7 +47,9 @@ class EventsMachine(StoreMachine):
             with pytest.raises(InvalidInput):
                 ingest(events)
             return
-        assert ingest(events) == IngestResult(len(new), len(batch) - len(new))
+        firsts = known | new
+        conflicts = sum(firsts[id][1] != serial for id, _, serial in batch)
+        assert ingest(events) == IngestResult(len(new), len(batch) - len(new), conflicts)
         for id, (at, serial) in new.items():
             assert serial not in self.feeds[org], "One event was counted twice."
             self.feeds[org].append(serial)

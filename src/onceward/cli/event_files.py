@@ -19,10 +19,10 @@ from onceward.cli.options import AsJson, Org, StoreUrl, open_existing_store, ope
 from onceward.cli.output import print_json, print_line
 from onceward.errors import InvalidInput
 from onceward.events.batch import Batch
-from onceward.events.scan import Selection
-from onceward.events.sifting import Sifted
+from onceward.events.partial import PartialIngest, PartialResult
+from onceward.events.selection import Selection
 from onceward.instance import DEFAULT_URL
-from onceward.mechanism import DEFAULT_ORG
+from onceward.mechanism import DEFAULT_ORG, check_org
 from onceward.operations.visible import visible, visible_lines
 
 app = typer.Typer()
@@ -106,8 +106,8 @@ def import_file(
         decimal_mark=decimal_mark,
     )
     size = os.fstat(file.fileno()).st_size if file.seekable() else None
-    with nullcontext(_print_events) if dry_run else _destination(store, token, org) as sift:
-        job = Import(sift, report)
+    with nullcontext(_print_events) if dry_run else _destination(store, token, org) as ingest:
+        job = Import(ingest, report)
         counts = job.counts
         try:
             with _progress(size, shown=not dry_run) as advance:
@@ -117,6 +117,11 @@ def import_file(
             raise
     if counts.refused > _REFUSALS_ON_A_TERMINAL and sys.stderr.isatty():
         _tell("More rows were refused. To list them all, run this again with 2> refused.txt.")
+    if counts.conflicts:
+        _tell(
+            f"{counts.conflicts:,} of the duplicates differ from the event that has their id, and "
+            "were ignored. See them with: onceward events conflicts"
+        )
     if not counts.rows:
         _tell("The file holds no rows.")
     if dry_run:
@@ -128,16 +133,16 @@ def import_file(
     raise typer.Exit(SOME_REFUSED if counts.refused else 0)
 
 
-def _print_events(batch: Batch) -> Sifted:
+def _print_events(batch: Batch) -> PartialResult:
     _standard_output().write(b"".join(jsontext.encode(event) + b"\n" for event in batch.events))
-    return Sifted(len(batch.events), 0, {})
+    return PartialResult(len(batch.events), 0)
 
 
 @contextmanager
 def _destination(url: str, token: str | None, org: str) -> Iterator[Callable[[Any], Any]]:
     if not url.lower().startswith(("http://", "https://")):
         with open_store(url) as once:
-            yield once.org(org).events.sift
+            yield PartialIngest(check_org(org), once.store, once.internals.meter).ingest
         return
     from onceward.transfer.server_sink import ServerSink
 
@@ -146,7 +151,7 @@ def _destination(url: str, token: str | None, org: str) -> Iterator[Callable[[An
     server = ServerSink(url, token, _tell)
     _tell(f"Server: {server.remote.location}")
     with closing(server.remote):
-        yield server.sift
+        yield server.ingest
 
 
 @app.command()

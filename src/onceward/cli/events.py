@@ -1,10 +1,10 @@
-"""`onceward events`: totals, dead letters and consumers."""
+"""`onceward events`: totals, corrections, dead letters and consumers."""
 
 from typing import Annotated, Any
 
 import typer
 
-from onceward.cli import event_files
+from onceward.cli import event_corrections, event_files
 from onceward.cli.event_options import Customer, EventType, Since, Until
 from onceward.cli.options import AsJson, Limit, Org, StoreUrl, Who, Why, open_existing_store, option
 from onceward.cli.output import print_json, print_line, print_table
@@ -16,6 +16,7 @@ app = typer.Typer(
     name="events", help="Import, export, forward and total usage events.", no_args_is_help=True
 )
 app.add_typer(event_files.app)
+app.add_typer(event_corrections.app)
 
 _Total = dict[str, Any]
 _HEADINGS = {
@@ -37,6 +38,9 @@ def usage(
     until: Until = None,
     customer: Customer = None,
     event_type: EventType = None,
+    as_of: Annotated[
+        str | None, option("AS_OF", "Give the totals as they stood then.", metavar="TIME")
+    ] = None,
     store: StoreUrl = DEFAULT_URL,
     org: Org = DEFAULT_ORG,
     as_json: AsJson = False,
@@ -44,7 +48,13 @@ def usage(
     """Count events, and add up a property exactly."""
     with open_existing_store(store) as once:
         found = once.org(org).events.usage(
-            sum=sum, by=by, since=since, until=until, customer=customer, event_type=event_type
+            sum=sum,
+            by=by,
+            since=since,
+            until=until,
+            customer=customer,
+            event_type=event_type,
+            as_of=as_of,
         )
     totals = found.with_sums_as_text()
     if as_json:

@@ -24,6 +24,7 @@ _WHERE_TO_LOOK = {
     "discarded_job_requests": "onceward jobs discards",
     "dead_letters": "onceward events dead-letters",
     "unmatched_events": "onceward events usage",
+    "conflicting_events": "onceward events conflicts",
 }
 
 

@@ -1,6 +1,6 @@
 """A batch of events, checked as far as it can be without the store."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Self
@@ -27,6 +27,7 @@ class _ReadBack(_Sent, gc=False):
     id: Any = None
     cursor: Any = None
     accepted_at: Any = None
+    voided_at: Any = None
     processed_at: Any = None
     is_duplicate: Any = None
     matched_customer: Any = None
@@ -55,6 +56,11 @@ class Batch:
         self.firsts = {event.transaction_id: event for event in events}
         if len(self.firsts) < len(events):
             self.firsts.update({event.transaction_id: event for event in reversed(events)})
+
+    def without(self, indexes: Collection[int]) -> "Batch":
+        if not indexes:
+            return self
+        return Batch([event for index, event in enumerate(self.events) if index not in indexes])
 
     @classmethod
     def from_json(cls, text: bytes) -> Self:

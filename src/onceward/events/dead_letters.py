@@ -22,6 +22,8 @@ class DeadLetter(msgspec.Struct, omit_defaults=True):
     #: Rises with time, and names the letter for paging and deleting.
     number: int = 0
     kept_at: datetime | None = None
+    #: The customer that a Segment call named, if it named one.
+    customer_id: str | None = None
 
 
 _decode = msgspec.json.Decoder(DeadLetter).decode

@@ -1,17 +1,12 @@
 """The feed as an iterator."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Iterator
-from typing import TYPE_CHECKING
 
 from onceward.errors import InvalidInput
 from onceward.events.model import FeedEvent
+from onceward.events.reader import FeedReader
 from onceward.mechanism import check_limit
 from onceward.waiting import operation
-
-if TYPE_CHECKING:
-    from onceward.events.log import EventLog
 
 _FOLLOW_WAIT_SECONDS = 60
 
@@ -24,7 +19,7 @@ class Feed:
     """
 
     def __init__(
-        self, log: EventLog, after: str | None, consumer: str | None, follow: bool, page_size: int
+        self, log: FeedReader, after: str | None, consumer: str | None, follow: bool, page_size: int
     ) -> None:
         if after is not None and consumer is not None:
             raise InvalidInput("Pass after or consumer, not both: a consumer has its own cursor.")
@@ -64,5 +59,9 @@ class Feed:
         wait = _FOLLOW_WAIT_SECONDS if self._follow else 0
         while True:
             page = await self._log.poll.aio(self.cursor, self._page_size, wait=wait)
-            if page.events or not self._follow:
+            if page.events:
                 return page.events
+            self.cursor = page.next  # It may be past events that were voided or erased.
+            await self.save.aio()
+            if not self._follow:
+                return []

@@ -25,11 +25,16 @@ class Event(Struct, omit_defaults=True, gc=False):
 class FeedEvent(Event, gc=False):
     """An accepted event, with what is known about it now."""
 
+    # Declared again without their limits, since an erased event has neither.
+    customer_id: str
+    event_type: str
     #: The id of the customer that `customer_id` stands for at the time of reading.
     matched_customer_id: str | None = None
     accepted_at: datetime | None = None
     #: Reading after this cursor gives the next event.
     cursor: str = ""
+    #: Only a search gives events that have been voided.
+    voided_at: datetime | None = None
 
 
 class FeedPage(Struct):
@@ -41,6 +46,8 @@ class FeedPage(Struct):
 class IngestResult(Struct, frozen=True):
     accepted: int
     duplicates: int
+    #: How many of the duplicates differed from their first copy.
+    conflicts: int = 0
 
 
 class Consumer(Struct, frozen=True):

@@ -6,10 +6,12 @@ from functools import partial
 from onceward import jsontext
 from onceward.errors import InvalidInput
 from onceward.events.batch import Batch
+from onceward.events.conflicts import Comparison
 from onceward.events.model import Event, IngestResult
+from onceward.meter import Meter
 from onceward.store.contract import Mode, Transaction
 from onceward.store.store import Step
-from onceward.store.tables.events import CHUNK_BYTES, CHUNK_EVENTS, Draft
+from onceward.store.tables.events import CHUNK_BYTES, CHUNK_EVENTS, Draft, Located
 from onceward.times import DAY_MS, from_ms, to_ms
 
 WINDOW_MS = 34 * DAY_MS
@@ -18,33 +20,50 @@ MAX_AHEAD_MS = DAY_MS
 _ID_LIFE_MS = WINDOW_MS + 1
 
 
-class OutsideWindow(InvalidInput):
-    """Events that are too old or too far ahead. `causes` has the reason for each, by index."""
-
-    def __init__(self, message: str, causes: dict[int, str] | None = None) -> None:
-        super().__init__(message)
-        self.causes = causes or {}
-
-
-def _ingest(tx: Transaction, items: list[tuple[str, Batch]]) -> list[IngestResult | Exception]:
+def ingest(
+    tx: Transaction, items: list[tuple[str, Batch]], max_age_ms: int = WINDOW_MS
+) -> list[IngestResult | Exception]:
     results: dict[int, IngestResult | Exception] = {}
     by_org: dict[str, dict[int, Batch]] = {}
     for place, (org, batch) in enumerate(items):
         by_org.setdefault(org, {})[place] = batch
     for org in sorted(by_org):
-        results |= _Intake(tx, org).ingest(by_org[org])
+        results |= _Intake(tx, org, max_age_ms).ingest(by_org[org])
     return [results[place] for place in range(len(items))]
 
 
-INGEST = Step(_ingest, Mode.GROUP, overlaps=True)
+INGEST = Step(ingest, Mode.GROUP, overlaps=True)
+
+
+def count_ingested(meter: Meter, org: str, result: IngestResult) -> None:
+    """Count a batch that has committed."""
+    meter.count(org, "events", "new", result.accepted)
+    meter.count(org, "events", "duplicate", result.duplicates)
+    meter.count(org, "events", "conflict", result.conflicts)
+
+
+def outside_window(batch: Batch, now: int, max_age_ms: int) -> dict[int, str]:
+    """Why each event that is too old or too far ahead is so, by its index."""
+    earliest, latest = now - max_age_ms, now + MAX_AHEAD_MS
+    if not batch.events or earliest <= batch.earliest <= batch.latest <= latest:
+        return {}
+    start, end = from_ms(earliest), from_ms(latest + 1)
+    clock = f"the store's time of {from_ms(now):%Y-%m-%dT%H:%M:%SZ}"
+    return {
+        index: f"The timestamp {batch.events[index].timestamp} is more than "
+        f"{'24 hours after' if at >= end else f'{max_age_ms // DAY_MS:,} days before'} {clock}"
+        for index, at in enumerate(batch.times)
+        if not start <= at < end
+    }
 
 
 class _Intake:
     """One org's batches in one transaction, judged in order at one store time."""
 
-    def __init__(self, tx: Transaction, org: str) -> None:
+    def __init__(self, tx: Transaction, org: str, max_age_ms: int) -> None:
         self._tx = tx
         self._org = org
+        self._max_age_ms = max_age_ms
         self._offered: dict[str, Event] = {}
         self._late_expiries: dict[str, int] = {}
 
@@ -54,46 +73,66 @@ class _Intake:
         for place, batch in batches.items():
             try:
                 shares[place] = self._offer(batch)
-            except OutsideWindow as error:
+            except InvalidInput as error:
                 results[place] = error
-        known: set[str] = set()
+        located: Located = {}
         if self._offered:
-            known = self._tx.events.append(self._org, self._drafts(), self._tx.now + _ID_LIFE_MS)
+            located = self._tx.events.append(self._org, self._drafts(), self._tx.now + _ID_LIFE_MS)
+        known = set().union(*located.values())
+        comparison = Comparison()
         for place, share in shares.items():
-            accepted = len(share) - (len(known.intersection(share)) if known else 0)
-            results[place] = IngestResult(accepted, len(batches[place].events) - accepted)
+            if known:
+                shares[place] = share = {id: one for id, one in share.items() if id not in known}
+            if len(share) < len(batches[place].events):
+                for event in batches[place].events:
+                    if share.get(event.transaction_id) is not event:
+                        comparison.copies[event.transaction_id].append((place, event))
+        if comparison.copies:
+            self._compare(comparison, located, comparison.copies.keys() - known)
+        for place, share in shares.items():
+            duplicates = len(batches[place].events) - len(share)
+            results[place] = IngestResult(len(share), duplicates, comparison.conflicts[place])
         return results
+
+    def _compare(self, comparison: Comparison, located: Located, others: set[str]) -> None:
+        """`others` were stored just now, or were too old to be offered."""
+        events = self._tx.events
+        for chunk, ids in events.locate(self._org, others).items() if others else ():
+            located.setdefault(chunk, set()).update(ids)
+        for held, ids in events.chunks(located):
+            comparison.compare(held, ids)
+        comparison.keep(self._tx, self._org)
 
     def _offer(self, batch: Batch) -> dict[str, Event]:
         """Take the events whose ids no earlier batch of this group has."""
-        share = batch.firsts
+        share, now = batch.firsts, self._tx.now
         if not self._offered.keys().isdisjoint(share):
             share = {id: event for id, event in share.items() if id not in self._offered}
-        now = self._tx.now
-        if batch.earliest < now - WINDOW_MS or batch.latest > now:
-            share = self._check_times(batch, share)
+        if causes := outside_window(batch, now, self._max_age_ms):
+            share = self._without_old_duplicates(batch, share, causes)
+        if batch.latest > now:  # Such an event stays admissible for longer, so its id must too.
+            for event, at in zip(batch.events, map(to_ms, batch.times), strict=True):
+                if at > now and share.get(event.transaction_id) is event:
+                    self._late_expiries[event.transaction_id] = at + _ID_LIFE_MS
         self._offered |= share
         return share
 
-    def _check_times(self, batch: Batch, share: dict[str, Event]) -> dict[str, Event]:
-        now = self._tx.now
-        outside: dict[str, tuple[int, int]] = {}
-        late_expiries = {}
-        for index, (event, moment) in enumerate(zip(batch.events, batch.times, strict=True)):
-            if share.get(event.transaction_id) is event:
-                at = to_ms(moment)
-                if not now - WINDOW_MS <= at <= now + MAX_AHEAD_MS:
-                    outside[event.transaction_id] = index, at
-                elif at > now:  # It stays admissible for longer, so its id must too.
-                    late_expiries[event.transaction_id] = at + _ID_LIFE_MS
-        if outside:
-            # A known id is a duplicate, however old its timestamp has become.
-            known = self._tx.events.known(self._org, outside)
-            if refused := [place for id, place in outside.items() if id not in known]:
-                raise _outside_window(batch, refused, now)
-            share = {id: event for id, event in share.items() if id not in known}
-        self._late_expiries |= late_expiries
-        return share
+    def _without_old_duplicates(
+        self, batch: Batch, share: dict[str, Event], causes: dict[int, str]
+    ) -> dict[str, Event]:
+        """A known id is a duplicate, however old its timestamp has become."""
+        events = {index: batch.events[index] for index in causes}
+        outside = {
+            e.transaction_id: at for at, e in events.items() if share.get(e.transaction_id) is e
+        }
+        known = set().union(*self._tx.events.locate(self._org, outside).values())
+        for id, index in outside.items():
+            if id not in known:
+                raise InvalidInput(
+                    f"{causes[index]} - at `$[{index}].timestamp`. Nothing was stored: "
+                    "resend the batch without that event."
+                )
+        return {id: event for id, event in share.items() if id not in known}
 
     def _drafts(self) -> list[Draft]:
         ids, events, late = list(self._offered), list(self._offered.values()), self._late_expiries
@@ -115,18 +154,3 @@ def _encode_without(events: list[Event], whole: bytes, dropped: Collection[str])
     if not dropped:
         return whole
     return jsontext.encode([event for event in events if event.transaction_id not in dropped])
-
-
-def _outside_window(batch: Batch, refused: list[tuple[int, int]], now: int) -> OutsideWindow:
-    clock = f"the store's time of {from_ms(now):%Y-%m-%dT%H:%M:%SZ}"
-    causes = {
-        index: f"The timestamp {batch.events[index].timestamp} is more than "
-        f"{'24 hours after' if at > now else '34 days before'} {clock}"
-        for index, at in refused
-    }
-    first = min(causes)
-    return OutsideWindow(
-        f"{causes[first]} - at `$[{first}].timestamp`. Nothing was stored: "
-        "resend the batch without that event.",
-        causes,
-    )

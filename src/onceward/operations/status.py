@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from onceward.events.log import EventLog
+from onceward.events.totalling import advance_a_little
 from onceward.jobs.registry import Jobs
 from onceward.meter import Metric
 from onceward.store.contract import Transaction
@@ -23,8 +23,10 @@ class Attention(Struct):
     #: In the last 24 hours.
     discarded_job_requests: int | None = None
     dead_letters: int | None = None
-    #: Among the newest events.
+    #: After a large import, the newest events may take a few minutes to be among them.
     unmatched_events: int | None = None
+    #: Duplicates that differed from their first copy, in the last 24 hours.
+    conflicting_events: int | None = None
 
 
 class Status(Struct):
@@ -39,10 +41,9 @@ class Status(Struct):
 
 
 class Inspector:
-    def __init__(self, org: str, store: Store, events: EventLog, jobs: Jobs) -> None:
+    def __init__(self, org: str, store: Store, jobs: Jobs) -> None:
         self._org = org
         self._store = store
-        self._events = events
         self._jobs = jobs
         self._keys_only = store.backend.keys_only
 
@@ -73,12 +74,13 @@ class Inspector:
                 discards = self._jobs.discards.within(tx, limit=MOST_COUNTED)
                 found.discarded_job_requests = sum(d.create_time > since for d in discards)
                 found.dead_letters = tx.dead_letters.count(org, MOST_COUNTED)
+                found.conflicting_events = tx.events.conflicts.count(org, tx.now - DAY_MS)
+                found.unmatched_events = tx.events.totals.count_unmatched(org, "")
             return found
 
-        attention = await self._store.read(look)
         if not self._keys_only:
-            attention.unmatched_events = (await self._events.unmatched.aio(limit=1)).count
-        return attention
+            await advance_a_little(self._store, self._org)
+        return await self._store.read(look)
 
     def gauges(self, tx: Transaction) -> list[Metric]:
         levels = {

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from onceward.events.log import EventLog
+from onceward.events.sweeping import EventSweeper
 from onceward.jobs.upkeep import JobUpkeep
 from onceward.keys.steps import SWEEP
 from onceward.mechanism import DEFAULT_ORG
@@ -14,7 +14,6 @@ from onceward.waiting import run_blocking
 
 #: Small enough that live traffic hardly waits behind a batch.
 _ROWS = 200
-_CHUNKS = 8
 #: So that the other chores get their turn.
 _PASS_SECONDS = 1.0
 #: A chunk counts as one event, which is the least that it holds.
@@ -25,14 +24,14 @@ class Sweeper:
     def __init__(self, store: Store, meter: Meter, event_retention_ms: int | None) -> None:
         self._store = store
         self._meter = meter
-        self._event_retention_ms = event_retention_ms
-        shared = DEFAULT_ORG, store, meter
-        self._counters = Counters(*shared)
-        self._events = EventLog(*shared)
+        self._counters = Counters(DEFAULT_ORG, store, meter)
+        self._events = EventSweeper(store, event_retention_ms)
         self._jobs = JobUpkeep(store, meter)
         self._owed: Counter[str] = Counter()
 
     async def sweep_all(self) -> dict[str, int]:
+        if not self._store.backend.keys_only:  # Retention waits for the totals.
+            await self._events.totaller.catch_up_all()
         totals: dict[str, int] = {}
         while True:
             swept = await self._expired()
@@ -65,13 +64,15 @@ class Sweeper:
             return False
         return any(self._counted({"overdue_jobs": run_blocking(self._jobs.pass_if_due())}).values())
 
+    def pass_over_totals(self) -> None:
+        if not self._store.backend.keys_only:
+            self._events.totaller.take_turn()
+
     async def _expired(self) -> dict[str, int]:
         swept = {"keys": await self._store.submit(SWEEP, _ROWS)}
         swept["counters"] = await self._counters.sweep.aio(_ROWS)
         if not self._store.backend.keys_only:
-            swept["event_id_chunks"] = await self._events.sweep_ids.aio(_CHUNKS)
-            if retention_ms := self._event_retention_ms:
-                swept["event_chunks"] = await self._events.sweep_events.aio(retention_ms, _CHUNKS)
+            swept |= await self._events.sweep_some()
         return self._counted(swept)
 
     def _counted(self, swept: dict[str, int]) -> dict[str, int]:

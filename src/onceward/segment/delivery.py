@@ -10,7 +10,7 @@ from onceward.errors import InvalidInput
 from onceward.events.batch import Batch, Timestamp
 from onceward.events.dead_letters import DeadLetter, keep_letters
 from onceward.events.model import MAX_ID_LENGTH, MAX_NAME_LENGTH, Event
-from onceward.events.sifting import sift
+from onceward.events.partial import ingest_partly
 from onceward.mechanism import check_text
 from onceward.meter import Meter
 from onceward.segment.calls import Unreadable
@@ -21,6 +21,7 @@ from onceward.store.store import Step
 class Receipt(msgspec.Struct, frozen=True):
     accepted: int
     duplicates: int
+    conflicts: int
     #: Calls other than track.
     skipped: int
     dead_letters: int
@@ -49,15 +50,22 @@ class Delivery:
                 events.append(self._event_of(call))
                 self.calls.append(call)
             except InvalidInput as fault:
-                self.letters.append(_letter(call, str(fault)))
+                self.letters.append(self.letter(call, str(fault)))
         self.batch = Batch(events)
 
     def note(self, meter: Meter, receipt: Receipt) -> None:
         """Count it, once it has committed."""
         meter.count(self.org, "events", "new", receipt.accepted)
         meter.count(self.org, "events", "duplicate", receipt.duplicates)
+        meter.count(self.org, "events", "conflict", receipt.conflicts)
         meter.count(self.org, "events", "refused", receipt.dead_letters)
         meter.count(self.org, "events", "skipped", receipt.skipped)
+
+    def letter(self, call: Any, reason: str) -> DeadLetter:
+        id = _text_if_any(call, "messageId", MAX_ID_LENGTH) or ""
+        body = call.text if isinstance(call, Unreadable) else jsontext.encode(call).decode()
+        customer = _text_if_any(call, self._customer_field, MAX_NAME_LENGTH)
+        return DeadLetter(id, "segment", reason, body, customer_id=customer)
 
     def _event_of(self, call: Any) -> Event:
         if isinstance(call, Unreadable):
@@ -84,14 +92,20 @@ class Delivery:
 
 
 def _deliver(tx: Transaction, deliveries: list[Delivery]) -> list[Receipt]:
-    results = sift(tx, [(delivery.org, delivery.batch) for delivery in deliveries])
+    results = ingest_partly(tx, [(delivery.org, delivery.batch) for delivery in deliveries])
     receipts = []
     letters = []
     for delivery, result in zip(deliveries, results, strict=True):
-        late = [_letter(delivery.calls[index], cause) for index, cause in result.refused.items()]
+        late = [
+            delivery.letter(delivery.calls[index], cause) for index, cause in result.refused.items()
+        ]
         own = delivery.letters + late
         letters += [(delivery.org, letter) for letter in own]
-        receipts.append(Receipt(result.accepted, result.duplicates, delivery.skipped, len(own)))
+        receipts.append(
+            Receipt(
+                result.accepted, result.duplicates, result.conflicts, delivery.skipped, len(own)
+            )
+        )
     keep_letters(tx, letters)
     return receipts
 
@@ -113,10 +127,8 @@ def _text(call: Any, path: str, max_length: int) -> str:
     return check_text(path, str(value) if type(value) is int else value, max_length)
 
 
-def _letter(call: Any, reason: str) -> DeadLetter:
+def _text_if_any(call: Any, path: str, max_length: int) -> str | None:
     try:
-        id = _text(call, "messageId", MAX_ID_LENGTH)
+        return _text(call, path, max_length)
     except InvalidInput:
-        id = ""
-    body = call.text if isinstance(call, Unreadable) else jsontext.encode(call).decode()
-    return DeadLetter(id, "segment", reason, body)
+        return None

@@ -7,7 +7,8 @@ from typing import IO, Literal
 import msgspec
 
 from onceward.errors import InvalidInput
-from onceward.events.scan import Scan, Selection
+from onceward.events.scan import Scan
+from onceward.events.selection import Selection
 from onceward.instance import Onceward
 from onceward.transfer.cells import escaped
 from onceward.transfer.layout import MATCHED, PROPERTIES, REQUIRED
@@ -54,7 +55,9 @@ class Export:
     def __init__(self, once: Onceward, selection: Selection) -> None:
         self.count = 0
         self.position = 0
-        self.scan: Scan[_Row] = once.events.scan(selection, _decode)
+        self.scan = run_blocking(
+            once.store.read(lambda tx: Scan(tx, once.org_name, selection, _decode))
+        )
         self._once = once
 
     def write(self, file: IO[bytes], format: ExportFormat, on_page: Callable[[], None]) -> None:

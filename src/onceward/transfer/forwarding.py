@@ -17,7 +17,7 @@ from onceward import jsontext
 from onceward.errors import ConfigurationError, StoreUnavailable
 from onceward.events import DeadLetter, Event, FeedEvent
 from onceward.events.dead_letters import keep_letters
-from onceward.events.log import MAX_CONSUMER_LENGTH
+from onceward.events.reader import MAX_CONSUMER_LENGTH
 from onceward.instance import Onceward
 from onceward.store.contract import Transaction
 from onceward.transfer.remote import Remote, parse_url

@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from onceward.events.batch import Batch
-from onceward.events.sifting import Sifted
+from onceward.events.partial import PartialResult
 from onceward.transfer.rows import Refusal, Rows
 
 
@@ -14,6 +14,8 @@ class Counts:
     accepted: int = 0
     duplicates: int = 0
     refused: int = 0
+    #: A part of the duplicates.
+    conflicts: int = 0
 
     @property
     def rows(self) -> int:
@@ -27,7 +29,7 @@ class Counts:
 
 class Import:
     def __init__(
-        self, store: Callable[[Batch], Sifted], on_batch: Callable[[list[Refusal]], None]
+        self, store: Callable[[Batch], PartialResult], on_batch: Callable[[list[Refusal]], None]
     ) -> None:
         """`on_batch` is told of each batch once it is durable, with its refusals in line order."""
         self.counts = Counts()
@@ -49,10 +51,11 @@ class Import:
                     committing.result()
 
     def _commit(self, rows: Rows) -> None:
-        sifted = self._store(rows.batch) if rows.batch.events else Sifted(0, 0, {})
-        late = [Refusal(rows.lines[index], cause) for index, cause in sifted.refused.items()]
+        result = self._store(rows.batch) if rows.batch.events else PartialResult(0, 0)
+        late = [Refusal(rows.lines[index], cause) for index, cause in result.refused.items()]
         refusals = sorted(rows.refusals + late)
-        self.counts.accepted += sifted.accepted
-        self.counts.duplicates += sifted.duplicates
+        self.counts.accepted += result.accepted
+        self.counts.duplicates += result.duplicates
+        self.counts.conflicts += result.conflicts
         self.counts.refused += len(refusals)
         self._on_batch(refusals)

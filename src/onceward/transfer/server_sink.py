@@ -9,7 +9,7 @@ from onceward import jsontext
 from onceward.errors import ConfigurationError
 from onceward.events.batch import Batch
 from onceward.events.model import Event
-from onceward.events.sifting import Sifted
+from onceward.events.partial import PartialResult
 from onceward.transfer.remote import Remote, parse_url
 
 _PATIENCE_SECONDS = 30
@@ -25,10 +25,10 @@ class ServerSink:
             url.copy_with(path=f"{base}/v1/events/import"), token, on_retry, _PATIENCE_SECONDS
         )
 
-    def sift(self, batch: Batch) -> Sifted:
+    def ingest(self, batch: Batch) -> PartialResult:
         return self._send(batch.events)
 
-    def _send(self, events: list[Event]) -> Sifted:
+    def _send(self, events: list[Event]) -> PartialResult:
         body = jsontext.encode(events)
         if len(body) > _SPLIT_BYTES and len(events) > 1:
             return self._send_halves(events)
@@ -36,18 +36,19 @@ class ServerSink:
         if reply.status_code == 413:  # A proxy's limit may be far below the server's.
             if len(events) > 1:
                 return self._send_halves(events)
-            return Sifted(0, 0, {0: self.remote.describe(reply)})
+            return PartialResult(0, 0, refused={0: self.remote.describe(reply)})
         if reply.is_success:
             with suppress(ValueError):
-                return msgspec.json.decode(reply.content, type=Sifted)
+                return msgspec.json.decode(reply.content, type=PartialResult)
         advice = "Pass --token" if reply.status_code == 401 else "It must be an Onceward server"
         raise ConfigurationError(f"{self.remote.describe(reply)} {advice}.")
 
-    def _send_halves(self, events: list[Event]) -> Sifted:
+    def _send_halves(self, events: list[Event]) -> PartialResult:
         half = len(events) // 2
         first, second = self._send(events[:half]), self._send(events[half:])
-        return Sifted(
+        return PartialResult(
             first.accepted + second.accepted,
             first.duplicates + second.duplicates,
+            first.conflicts + second.conflicts,
             first.refused | {half + index: cause for index, cause in second.refused.items()},
         )

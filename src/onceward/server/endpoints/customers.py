@@ -96,7 +96,7 @@ class SetIngestAliases(Written):
 def set_ingest_aliases(call: Call, tx: Transaction, body: SetIngestAliases) -> object:
     """Replace all of a customer's aliases."""
     id = call.path_params["customer_id"]
-    call.once.customers.set_ingest_aliases.within(tx, id, body.ingest_aliases)
+    call.once.customers.set_ingest_aliases.within(tx, id, body.ingest_aliases, who=call.actor)
     return {}
 
 

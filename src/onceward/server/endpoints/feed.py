@@ -1,14 +1,17 @@
-"""Our own endpoints for events: the feed, totals, dead letters and backfills."""
+"""Our own endpoints for events: the feed, totals, corrections, dead letters and imports."""
 
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from onceward import jsontext
 from onceward.errors import InvalidInput
 from onceward.events import Event
 from onceward.events.batch import Batch
-from onceward.events.sifting import SIFT, Sifted
+from onceward.events.partial import INGEST_PARTLY, PartialResult, count_partial
 from onceward.events.totals import DIMENSIONS
+from onceward.events.voiding import Voiding, VoidResult
 from onceward.keys.outcome import Outcome
 from onceward.keys.transactional import Work
 from onceward.mechanism import MAX_PAGE
@@ -71,6 +74,7 @@ class UsageQuery(Struct, forbid_unknown_fields=True):
     until: str | None = None
     customer: str | None = None
     event_type: str | None = None
+    as_of: str | None = None
 
 
 @api.route("GET", "/v1/events/usage", UsageQuery, scope="read")
@@ -84,8 +88,40 @@ async def total_usage(call: Call) -> Outcome:
         until=query.until,
         customer=query.customer,
         event_type=query.event_type,
+        as_of=query.as_of,
     )
     return render(usage.with_sums_as_text())
+
+
+class ConflictQuery(Struct, forbid_unknown_fields=True):
+    transaction_id: str | None = None
+    after: str | None = None
+    limit: _Limit = 100
+
+
+@api.get("/v1/events/conflicts", ConflictQuery, scope="read")
+def list_conflicts(call: Call, tx: Transaction, query: ConflictQuery) -> object:
+    """List the duplicates that differed from their first copy, newest first."""
+    id, after, limit = query.transaction_id, query.after, query.limit
+    page = call.once.events.conflicts.within(tx, id, after=after, limit=limit)
+    return {"conflicts": page, "next": page.next}
+
+
+class VoidEvents(Struct, forbid_unknown_fields=True):
+    transaction_ids: list[str]
+    why: str
+
+
+_void_events = jsontext.Reader(VoidEvents)
+
+
+@api.route("POST", "/v1/events/void", VoidEvents, scope="admin")
+async def void_events(call: Call) -> Work[VoidResult]:
+    """Take events out of totals, exports and the feed. Their ids stay used."""
+    body, store = await call.digest(_void_events.parse), call.once.store
+    voiding = Voiding(call.once.org_name, body.transaction_ids, call.actor, body.why)
+    await voiding.find(store)
+    return Work(store.write_step, voiding.apply, render)
 
 
 class DeadLetterQuery(Struct, forbid_unknown_fields=True):
@@ -102,8 +138,9 @@ def list_dead_letters(call: Call, tx: Transaction, query: DeadLetterQuery) -> ob
 
 
 @api.route("POST", "/v1/events/import", list[Event], scope="ingest")
-async def import_events(call: Call) -> Work[Sifted]:
+async def import_events(call: Call) -> Work[PartialResult]:
     """Like /v1/ingest, but events outside the window are listed and the others are stored."""
     batch = await call.digest(Batch.from_json)
-    events = call.once.events
-    return Work(SIFT, (events.org, batch), render, len(batch.events), events.note)
+    org = call.once.org_name
+    count = partial(count_partial, call.once.internals.meter, org)
+    return Work(INGEST_PARTLY, (org, batch), render, len(batch.events), count)

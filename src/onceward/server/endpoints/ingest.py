@@ -1,5 +1,6 @@
 """Metronome's endpoints for usage events."""
 
+from functools import partial
 from uuid import UUID
 
 from msgspec import Struct, field
@@ -8,7 +9,7 @@ from onceward.errors import InvalidInput
 from onceward.events import Event, IngestResult
 from onceward.events.batch import Batch
 from onceward.events.model import TransactionId
-from onceward.events.window import INGEST
+from onceward.events.window import INGEST, count_ingested
 from onceward.fingerprint import digest
 from onceward.keys.transactional import Work
 from onceward.server.api import Api, render
@@ -24,8 +25,9 @@ async def ingest(call: Call) -> Work[IngestResult]:
     batch = await call.digest(Batch.from_json)
     if not batch.events:
         raise InvalidInput("The array of events is empty. Send at least one.")
-    events = call.once.events
-    return Work(INGEST, (events.org, batch), render, len(batch.events), events.note)
+    org = call.once.org_name
+    count = partial(count_ingested, call.once.internals.meter, org)
+    return Work(INGEST, (org, batch), render, len(batch.events), count)
 
 
 class SearchEvents(Struct):
@@ -54,5 +56,6 @@ def search_events(call: Call, tx: Transaction, body: SearchEvents) -> object:
             "is_duplicate": False,
             "matched_customer": customers.get(event.matched_customer_id or ""),
         }
+        | ({"voided_at": event.voided_at} if event.voided_at else {})
         for event in events
     ]

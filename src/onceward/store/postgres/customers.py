@@ -98,6 +98,23 @@ class PostgresCustomers:
         )
         return {name.decode(): id for name, id in rows}
 
+    def note_alias_changes(
+        self, org: str, names: Collection[str], owner_before: str | None, now: int
+    ) -> None:
+        self._sql.change(
+            """INSERT INTO onceward.alias_changes (org, changed_at, name, owner_before)
+            SELECT $1, $2, unnest($3::bytea[]), $4::text""",
+            *(org, now, _encoded(names), owner_before),
+        )
+
+    def alias_changes(self, org: str, after: int) -> list[tuple[str, str | None]]:
+        rows = self._sql.rows(
+            """SELECT name, owner_before FROM onceward.alias_changes
+            WHERE org = $1 AND changed_at > $2 ORDER BY seq DESC""",
+            *(org, after),
+        )
+        return [(name.decode(), owner) for name, owner in rows]
+
     def _caught_up(self) -> Sql:
         self._write_gathered()
         return self._sql

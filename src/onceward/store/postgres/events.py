@@ -5,9 +5,11 @@ from itertools import groupby
 from operator import itemgetter
 
 from onceward.store.event_storage import ChunkCodec, hash_ids
+from onceward.store.postgres.conflicts import PostgresConflicts
 from onceward.store.postgres.event_ids import EventIds, array_of
 from onceward.store.postgres.sql import Sql
-from onceward.store.tables.events import CHUNK_EVENTS, PAGE_BYTES, Chunk, Draft, first_page
+from onceward.store.postgres.totals import PostgresTotals
+from onceward.store.tables.events import CHUNK_EVENTS, PAGE_BYTES, Chunk, Draft, Located, first_page
 
 _PUBLISH = """
 WITH feed AS (
@@ -32,7 +34,11 @@ SELECT last_position, accepted_at, events FROM (
 ) page WHERE before < $4 ORDER BY last_position
 """
 
-_WITH_IDS = "FROM onceward.chunks WHERE id = ANY ($1::text::bigint[]) ORDER BY last_position"
+# The subquery reads the array once. A bare cast would be made again for each row of a small table.
+_WITH_IDS = """
+FROM onceward.chunks WHERE id = ANY (ARRAY(SELECT unnest($1::text::bigint[])))
+ORDER BY last_position
+"""
 _PAGES = f"SELECT id, ({_BYTES_BEFORE}) / $2::bigint {_WITH_IDS}"
 _BY_ID = f"SELECT id, last_position, accepted_at, events {_WITH_IDS}"
 
@@ -48,7 +54,9 @@ UPDATE onceward.chunks SET sweep_at = NULL WHERE id = ANY (ARRAY(
 """
 
 _MAY_GO = """
-sweep_at IS NULL AND accepted_at < $1 AND NOT EXISTS (
+sweep_at IS NULL AND accepted_at < $1
+AND last_position <= coalesce((SELECT position FROM onceward.totals_marks WHERE org = c.org), 0)
+AND NOT EXISTS (
     SELECT FROM onceward.consumers WHERE org = c.org AND position < c.last_position
 )
 """
@@ -67,7 +75,7 @@ DELETE FROM onceward.chunks WHERE id = ANY (ARRAY(
             FROM onceward.chunks c WHERE org = $2 ORDER BY last_position LIMIT $3
         ) oldest
     ) page WHERE may_go AND before < $4
-))
+)) RETURNING last_position
 """
 
 
@@ -77,13 +85,16 @@ class PostgresEvents:
         self._now = now
         self._codec = ChunkCodec()
         self._ids = EventIds(sql)
+        self.totals = PostgresTotals(sql)
+        self.conflicts = PostgresConflicts(sql)
 
-    def append(self, org: str, drafts: Sequence[Draft], expires_at: int) -> set[str]:
+    def append(self, org: str, drafts: Sequence[Draft], expires_at: int) -> Located:
         chunk_ids = self._sql.value(
             "SELECT array_agg(nextval('onceward.chunk_ids')) FROM generate_series(1, $1::int)",
             len(drafts),
         )
         known = self._remember(org, drafts, chunk_ids, expires_at)
+        located = self.locate(org, known) if known else {}  # Before the feed is locked.
         total = 0
         published = []
         for draft, chunk in zip(drafts, chunk_ids, strict=True):
@@ -97,13 +108,16 @@ class PostgresEvents:
             *numbers, events = zip(*published, strict=True)
             arrays = map(array_of, numbers)
             self._sql.change(_PUBLISH, org, total, self._now(), *arrays, list(events))
-        return known
+        return located
 
-    def known(self, org: str, ids: Collection[str]) -> set[str]:
-        return set().union(*self._locate(org, ids).values())
+    def locate(self, org: str, ids: Collection[str]) -> Located:
+        id_of = dict(zip(hash_ids(org, ids), ids, strict=True))
+        located: Located = {}
+        for hash, chunk in self._ids.locate(id_of, self._now()):
+            located.setdefault(chunk, set()).add(id_of[hash])
+        return located
 
-    def chunks_of(self, org: str, ids: Collection[str]) -> Iterator[tuple[Chunk, set[str]]]:
-        located = self._locate(org, ids)
+    def chunks(self, located: Located) -> Iterator[tuple[Chunk, set[str]]]:
         pages = [(chunk, 0) for chunk in located]
         if len(pages) > 1:
             pages = self._sql.rows(_PAGES, array_of(located), PAGE_BYTES)
@@ -119,6 +133,28 @@ class PostgresEvents:
         select = "SELECT head FROM onceward.feeds WHERE org = $1"
         return self._sql.value(select + " FOR UPDATE" * lock, org) or 0
 
+    def rewrite(self, org: str, chunk: Chunk) -> None:
+        self._sql.change(
+            "UPDATE onceward.chunks SET events = $1 WHERE org = $2 AND last_position = $3",
+            *(self._codec.pack(chunk.events), org, chunk.last_position),
+        )
+
+    def void(self, org: str, positions: Collection[int]) -> set[int]:
+        rows = self._sql.rows(
+            """INSERT INTO onceward.voids SELECT $1, unnest($2::text::bigint[]), $3
+            ON CONFLICT DO NOTHING RETURNING position""",
+            *(org, array_of(positions), self._now()),
+        )
+        return {position for (position,) in rows}
+
+    def voided(self, org: str, after: int, through: int) -> dict[int, int]:
+        rows = self._sql.rows(
+            """SELECT position, voided_at FROM onceward.voids
+            WHERE org = $1 AND position > $2 AND position <= $3""",
+            *(org, after, through),
+        )
+        return dict(rows)
+
     def sweep_ids(self, expired_by: int, max_chunks: int) -> int:
         if due := self._sql.rows(_TAKE_IDS_DUE, expired_by, max_chunks, PAGE_BYTES):
             hashes = [hash for org, events in due for hash in self._codec.hashes_in(org, events)]
@@ -128,7 +164,11 @@ class PostgresEvents:
     def sweep_events(self, accepted_before: int, max_chunks: int) -> int:
         if (org := self._sql.value(_LOCK_FEED_DUE, accepted_before)) is None:
             return 0
-        return self._sql.change(_DELETE_OLDEST, accepted_before, org, max_chunks, PAGE_BYTES)
+        ends = self._sql.rows(_DELETE_OLDEST, accepted_before, org, max_chunks, PAGE_BYTES)
+        for table in ("onceward.voids", "onceward.conflicts"):
+            delete = f"DELETE FROM {table} WHERE org = $1 AND position <= $2"
+            self._sql.change(delete, org, *max(ends, default=[0]))
+        return len(ends)
 
     def _remember(
         self, org: str, drafts: Sequence[Draft], chunk_ids: list[int], expires_at: int
@@ -146,11 +186,3 @@ class PostgresEvents:
         known = self._ids.remember(hashes, chunks, expiries, expires_at, self._now())
         id_of = dict(zip(hashes, ids, strict=True)) if known else {}
         return {id_of[hash] for hash in known}
-
-    def _locate(self, org: str, ids: Collection[str]) -> dict[int, set[str]]:
-        """The ids that have not expired, by their chunk."""
-        id_of = dict(zip(hash_ids(org, ids), ids, strict=True))
-        located: dict[int, set[str]] = {}
-        for hash, chunk in self._ids.locate(id_of, self._now()):
-            located.setdefault(chunk, set()).add(id_of[hash])
-        return located

@@ -63,6 +63,22 @@ class SqliteCustomers:
         )
         return {name.decode(): id for name, id in rows}
 
+    def note_alias_changes(
+        self, org: str, names: Collection[str], owner_before: str | None, now: int
+    ) -> None:
+        self._sql.change_for(
+            "INSERT INTO onceward_alias_changes SELECT NULL, ?1, ?2, column1, ?3 FROM ({rows})",
+            *(_encoded(names), org, now, owner_before),
+        )
+
+    def alias_changes(self, org: str, after: int) -> list[tuple[str, str | None]]:
+        rows = self._sql.rows(
+            """SELECT name, owner_before FROM onceward_alias_changes
+            WHERE org = ? AND changed_at > ? ORDER BY seq DESC""",
+            *(org, after),
+        )
+        return [(name.decode(), owner) for name, owner in rows]
+
 
 def _encoded(names: Collection[str]) -> list[tuple[bytes]]:
     return [(name.encode(),) for name in names]

@@ -5,9 +5,11 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 import msgspec
 
 from onceward.store.event_storage import ChunkCodec, hash_ids
+from onceward.store.sqlite.conflicts import SqliteConflicts
 from onceward.store.sqlite.id_index import IdIndex
 from onceward.store.sqlite.sql import Sql
-from onceward.store.tables.events import CHUNK_EVENTS, PAGE_BYTES, Chunk, Draft, first_page
+from onceward.store.sqlite.totals import SqliteTotals
+from onceward.store.tables.events import CHUNK_EVENTS, PAGE_BYTES, Chunk, Draft, Located, first_page
 
 _CHUNK = "SELECT last_position, accepted_at, events FROM onceward_chunks"
 # The length of a blob is known without reading it. The LIMIT keeps blobs out of the window.
@@ -42,7 +44,9 @@ SELECT id, org, events FROM onceward_chunks WHERE id IN (
 )
 """
 _MAY_GO = """
-sweep_at IS NULL AND accepted_at < ?1 AND NOT EXISTS (
+sweep_at IS NULL AND accepted_at < ?1
+AND last_position <= coalesce((SELECT position FROM onceward_totals_marks WHERE org = c.org), 0)
+AND NOT EXISTS (
     SELECT 1 FROM onceward_consumers WHERE org = c.org AND position < c.last_position
 )
 """
@@ -59,7 +63,7 @@ DELETE FROM onceward_chunks WHERE id IN (
             FROM onceward_chunks c WHERE org = ?2 ORDER BY last_position LIMIT ?3
         ) WINDOW feed AS (ORDER BY last_position)
     ) WHERE may_go AND before < ?4
-)
+) RETURNING last_position
 """
 
 _encode = msgspec.json.encode
@@ -71,12 +75,15 @@ class SqliteEvents:
         self._now = now
         self._index = IdIndex(sql)
         self._codec = ChunkCodec()
+        self.totals = SqliteTotals(sql)
+        self.conflicts = SqliteConflicts(sql)
 
-    def append(self, org: str, drafts: Sequence[Draft], expires_at: int) -> set[str]:
+    def append(self, org: str, drafts: Sequence[Draft], expires_at: int) -> Located:
         ids = [id for draft in drafts for id in draft.ids]
         hashes = hash_ids(org, ids)
         ordered = sorted(hashes)
-        known = set().union(*self._locate(ids, hashes, ordered).values())
+        located = self._locate(ids, hashes, ordered)
+        known = set().union(*located.values())
         # The write lock is ours, so nobody else takes these numbers.
         head, chunk = self._sql.rows(_LATEST, org)[0]
         chunk_of: dict[bytes, int] = {}
@@ -101,14 +108,15 @@ class SqliteEvents:
             self._sql.change_for(_PUBLISH, rows, org, self._now(), expires_at)
             self._index.add(ordered, [chunk_of[hash] for hash in ordered])
             self._sql.change("INSERT OR REPLACE INTO onceward_feeds VALUES (?, ?)", org, head)
-        return known
+        return located
 
-    def known(self, org: str, ids: Collection[str]) -> set[str]:
-        return set().union(*self._find(org, ids).values())
+    def locate(self, org: str, ids: Collection[str]) -> Located:
+        hashes = hash_ids(org, ids)
+        return self._locate(ids, hashes, sorted(hashes))
 
-    def chunks_of(self, org: str, ids: Collection[str]) -> Iterator[tuple[Chunk, set[str]]]:
-        for chunk, found in sorted(self._find(org, ids).items()):
-            yield self._codec.chunk(*self._sql.rows(f"{_CHUNK} WHERE id = ?", chunk)[0]), found
+    def chunks(self, located: Located) -> Iterator[tuple[Chunk, set[str]]]:
+        for chunk, ids in sorted(located.items()):
+            yield self._codec.chunk(*self._sql.rows(f"{_CHUNK} WHERE id = ?", chunk)[0]), ids
 
     def read(self, org: str, after: int, limit: int) -> list[Chunk]:
         rows = self._sql.rows(_READ, org, after, limit + CHUNK_EVENTS, PAGE_BYTES)
@@ -116,6 +124,28 @@ class SqliteEvents:
 
     def head(self, org: str, *, lock: bool = False) -> int:
         return self._sql.value("SELECT head FROM onceward_feeds WHERE org = ?", org) or 0
+
+    def rewrite(self, org: str, chunk: Chunk) -> None:
+        self._sql.change(
+            "UPDATE onceward_chunks SET events = ? WHERE org = ? AND last_position = ?",
+            *(self._codec.pack(chunk.events), org, chunk.last_position),
+        )
+
+    def void(self, org: str, positions: Collection[int]) -> set[int]:
+        rows = self._sql.rows(
+            """INSERT OR IGNORE INTO onceward_voids
+            SELECT ?, value, ? FROM json_each(?) RETURNING position""",
+            *(org, self._now(), _encode(list(positions)).decode()),
+        )
+        return {position for (position,) in rows}
+
+    def voided(self, org: str, after: int, through: int) -> dict[int, int]:
+        rows = self._sql.rows(
+            """SELECT position, voided_at FROM onceward_voids
+            WHERE org = ? AND position > ? AND position <= ?""",
+            *(org, after, through),
+        )
+        return dict(rows)
 
     def sweep_ids(self, expired_by: int, max_chunks: int) -> int:
         due = self._sql.rows(_IDS_DUE, expired_by, max_chunks, PAGE_BYTES)
@@ -131,20 +161,18 @@ class SqliteEvents:
     def sweep_events(self, accepted_before: int, max_chunks: int) -> int:
         if (org := self._sql.value(_FEEDS_DUE, accepted_before)) is None:
             return 0
-        return self._sql.change(_DELETE_OLDEST, accepted_before, org, max_chunks, PAGE_BYTES)
+        ends = self._sql.rows(_DELETE_OLDEST, accepted_before, org, max_chunks, PAGE_BYTES)
+        for table in ("onceward_voids", "onceward_conflicts"):
+            delete = f"DELETE FROM {table} WHERE org = ? AND position <= ?"
+            self._sql.change(delete, org, *max(ends, default=[0]))
+        return len(ends)
 
-    def _find(self, org: str, ids: Collection[str]) -> dict[int, set[str]]:
-        hashes = hash_ids(org, ids)
-        return self._locate(ids, hashes, sorted(hashes))
-
-    def _locate(
-        self, ids: Collection[str], hashes: list[bytes], ordered: list[bytes]
-    ) -> dict[int, set[str]]:
+    def _locate(self, ids: Collection[str], hashes: list[bytes], ordered: list[bytes]) -> Located:
         """The ids that have not expired, by their chunk."""
         if not (hits := self._index.look_up(ordered)):
             return {}
         id_of = dict(zip(hashes, ids, strict=True))
-        located: dict[int, set[str]] = {}
+        located: Located = {}
         for hash, chunk in hits:
             located.setdefault(chunk, set()).add(id_of[hash])
         for chunk, late_expiries in self._sql.rows_for(

@@ -24,3 +24,11 @@ class CustomerTable(Protocol):
 
     def owners(self, org: str, names: Collection[str]) -> dict[str, str]:
         """The customer id behind each name that has one."""
+
+    def note_alias_changes(
+        self, org: str, names: Collection[str], owner_before: str | None, now: int
+    ) -> None:
+        """Record that these names were just taken from that customer, or from nobody."""
+
+    def alias_changes(self, org: str, after: int) -> list[tuple[str, str | None]]:
+        """The name and earlier owner in each change after that time, newest first."""

@@ -1,0 +1,120 @@
+"""Conflicts: duplicates that differ from their first copy, and so may be usage that is lost.
+
+The index of ids holds nothing of an event's content. A duplicate is compared with the stored event.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from onceward import jsontext
+from onceward.events.day_totals import number_in
+from onceward.events.model import Event
+from onceward.events.stored import Stored, decode_stored
+from onceward.fingerprint import canonical_json, digest
+from onceward.store.contract import Transaction
+from onceward.store.tables.conflicts import ConflictRow
+from onceward.store.tables.events import Chunk
+from onceward.times import from_ms
+
+#: An org's newest conflicts are kept, this many of them.
+MAX_CONFLICTS = 10_000
+#: So that those stay small, larger properties are not kept with them.
+MAX_PROPERTIES_BYTES = 2048
+
+
+class EventConflict(Struct, omit_defaults=True):
+    """A duplicate that was ignored, though it differed from the event that has its id."""
+
+    transaction_id: str
+    #: Any of "customer_id", "event_type" and "properties".
+    differs: list[str]
+    #: The event that counts.
+    first: Event
+    ignored: Event
+    #: Whether the properties of either were too large to keep here.
+    shortened: bool = False
+    #: When this copy first came. A resend of it is counted again, but not listed again.
+    seen_at: datetime | None = None
+
+
+_decode = jsontext.Reader(EventConflict).trusted
+_decode_properties = jsontext.Reader(dict[str, Any]).trusted
+
+
+class Comparison:
+    """Duplicates, each with the number of the batch that brought it."""
+
+    def __init__(self) -> None:
+        self.copies: defaultdict[str, list[tuple[int, Event]]] = defaultdict(list)
+        #: By batch.
+        self.conflicts: Counter[int] = Counter()
+        self._rows: list[ConflictRow] = []
+
+    def compare(self, chunk: Chunk, ids: set[str]) -> None:
+        """Compare the copies of these ids with their events in a chunk."""
+        for first in decode_stored(chunk.events):
+            if first.transaction_id in ids and first.customer_id:
+                for batch, copy in self.copies[first.transaction_id]:
+                    if differs := _differences(first, copy):
+                        self.conflicts[batch] += 1
+                        if len(self._rows) < MAX_CONFLICTS:
+                            self._rows.append(_row(first, copy, differs, chunk.last_position))
+
+    def keep(self, tx: Transaction, org: str) -> None:
+        if self._rows:
+            tx.events.head(org, lock=True)
+            tx.events.conflicts.add(org, self._rows, tx.now, MAX_CONFLICTS)
+
+
+def conflicts_in(rows: Iterable[tuple[int, int, bytes]]) -> list[EventConflict]:
+    return [msgspec.structs.replace(_decode(text), seen_at=from_ms(at)) for _, at, text in rows]
+
+
+def _differences(first: Stored, copy: Event) -> list[str]:
+    differs = []
+    if first.customer_id != copy.customer_id:
+        differs.append("customer_id")
+    if first.event_type != copy.event_type:
+        differs.append("event_type")
+    stored = bytes(first.properties) or b"{}"
+    sent = copy.properties or {}
+    if stored != jsontext.encode(sent) and not _same_properties(_decode_properties(stored), sent):
+        differs.append("properties")
+    return differs
+
+
+def _same_properties(first: dict[str, Any], copy: dict[str, Any]) -> bool:
+    return first.keys() == copy.keys() and all(_same(first[name], copy[name]) for name in first)
+
+
+def _same(first: object, copy: object) -> bool:
+    # A CSV file gives as text what JSON gives as a number, and the two are summed alike.
+    if isinstance(first, str) != isinstance(copy, str):
+        return (number := number_in(first)) is not None and number == number_in(copy)
+    return canonical_json(jsontext.encode(first)) == canonical_json(jsontext.encode(copy))
+
+
+def _row(first: Stored, copy: Event, differs: list[str], position: int) -> ConflictRow:
+    id, sent = copy.transaction_id, jsontext.encode(copy.properties or {})
+    texts = bytes(first.properties) or b"{}", sent
+    short: list[Any] = [Raw(text) if len(text) <= MAX_PROPERTIES_BYTES else None for text in texts]
+    conflict = EventConflict(
+        id,
+        differs,
+        Event(id, first.customer_id, first.event_type, first.timestamp, short[0]),
+        Event(id, copy.customer_id, copy.event_type, copy.timestamp, short[1]),
+        shortened=None in short,
+    )
+    return ConflictRow(
+        digest(id, position, copy.customer_id, copy.event_type, canonical_json(sent)),
+        id.encode(),
+        position,
+        first.customer_id.encode(),
+        copy.customer_id.encode(),
+        jsontext.encode(conflict),
+    )
