@@ -10,6 +10,7 @@ import pytest
 import tenacity
 
 from onceward import ConfigurationError, derive_key
+from onceward.clients import keyed, retrying
 from onceward.httpx import AsyncIdempotentTransport, IdempotentTransport
 from tests.functions.guards import both_shells
 from tests.support.processes import TOKEN, serve
@@ -82,7 +83,8 @@ class Sleeps(list):
 def sleeps(monkeypatch):
     sleeps = Sleeps()
     monkeypatch.setattr(tenacity.nap, "time", type("time", (), {"sleep": sleeps.append}))
-    monkeypatch.setattr("onceward.httpx.time", sleeps)
+    for module in (keyed, retrying):
+        monkeypatch.setattr(module, "time", sleeps)
     return sleeps
 
 
@@ -90,21 +92,21 @@ def sleeps(monkeypatch):
 def test_every_try_has_the_same_key_and_body(shell):
     answers = [
         reply(503),
-        reply(429),
+        reply(522),
         reply(409, retry_after="0"),
         reply(400, x_should_retry="true"),
         reply(201, b"half", httpx.ReadError("cut off")),
         reply(201, gzip.compress(b"receipt"), content_encoding="gzip"),
     ]
     bodies = [answer.stream for answer in answers]
-    server = Script(httpx.ConnectError("refused"), httpx.ReadTimeout("slow"), *answers)
+    server = Script(httpx.ConnectError("refused"), httpx.ReadTimeout("slow"), reply(429), *answers)
     assert server.post(shell, content=Body(b"a", b"b") if shell == "blocking" else b"ab").text == (
         "receipt"
     )
     assert all(body.closed for body in bodies)
-    assert (server.keys, server.bodies) == (server.keys[:1] * 8, [b"ab"] * 8)
+    assert (server.keys, server.bodies) == (server.keys[:1] * 9, [b"ab"] * 9)
     server.post(shell, content=b"ab")
-    assert None is not server.keys[0] != server.keys[8]
+    assert None is not server.keys[0] != server.keys[9]
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ class Connection(asyncio.Protocol):
         self._buffers = buffers
         #: Both are None once nothing more is read. Until then, they refer back to us.
         self._server: asyncio.Protocol | None = server(self)
-        self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)  # type: ignore[arg-type]
+        self._parser: httptools.HttpRequestParser | None = httptools.HttpRequestParser(self)
         self._open: deque[_Request] = deque()
         self._uploading: _Request | None = None
         self._requests = 0

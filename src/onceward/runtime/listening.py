@@ -26,6 +26,8 @@ def listen(
     """
     import uvicorn
 
+    from onceward.runtime.uvicorn_protocol import bounded
+
     os.environ[FACTORY_VARIABLE] = factory
     uvicorn.run(
         "onceward.runtime.worker:application",
@@ -39,7 +41,7 @@ def listen(
         # uvloop accepts one connection on each turn. Under overload turns are long, so a new client
         # would wait for many seconds, where it should be told at once to retry.
         loop="asyncio",
-        http="onceward.runtime.uvicorn_protocol:bounded",
+        http=bounded,  # type: ignore[arg-type]
         ws="none",
         timeout_graceful_shutdown=DRAIN_SECONDS + waits_seconds,  # type: ignore[arg-type]
         **options,

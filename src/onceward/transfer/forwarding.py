@@ -4,6 +4,7 @@ The cursor moves only after a batch is settled. A kill in between sends that bat
 receiver drops it by its ids.
 """
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -87,7 +88,7 @@ class Forwarder:
 
     def _send(self, events: list[Event]) -> list[DeadLetter]:
         """Give the events that were refused. One fails its whole batch, so halving finds it."""
-        reply = self.remote.post(jsontext.encode(events))
+        reply = self.remote.post(jsontext.encode(events), math.inf)
         if reply.is_success:
             return []
         if reply.status_code not in _BAD_EVENT:

@@ -6,7 +6,8 @@ from contextlib import suppress
 import msgspec
 
 from onceward import jsontext
-from onceward.errors import ConfigurationError
+from onceward.clients.retrying import should_retry
+from onceward.errors import ConfigurationError, StoreUnavailable
 from onceward.events.batch import Batch
 from onceward.events.model import Event
 from onceward.events.partial import PartialResult
@@ -21,9 +22,7 @@ class ServerSink:
     def __init__(self, address: str, token: str | None, on_retry: Callable[[str], None]) -> None:
         url = parse_url(address)
         base = url.path.rstrip("/").removesuffix("/v1/ingest")
-        self.remote = Remote(
-            url.copy_with(path=f"{base}/v1/events/import"), token, on_retry, _PATIENCE_SECONDS
-        )
+        self.remote = Remote(url.copy_with(path=f"{base}/v1/events/import"), token, on_retry)
 
     def ingest(self, batch: Batch) -> PartialResult:
         return self._send(batch.events)
@@ -32,7 +31,7 @@ class ServerSink:
         body = jsontext.encode(events)
         if len(body) > _SPLIT_BYTES and len(events) > 1:
             return self._send_halves(events)
-        reply = self.remote.post(body)
+        reply = self.remote.post(body, _PATIENCE_SECONDS)
         if reply.status_code == 413:  # A proxy's limit may be far below the server's.
             if len(events) > 1:
                 return self._send_halves(events)
@@ -40,6 +39,8 @@ class ServerSink:
         if reply.is_success:
             with suppress(ValueError):
                 return msgspec.json.decode(reply.content, type=PartialResult)
+        if reply.is_server_error or should_retry(reply):
+            raise StoreUnavailable(self.remote.describe(reply))
         advice = "Pass --token" if reply.status_code == 401 else "It must be an Onceward server"
         raise ConfigurationError(f"{self.remote.describe(reply)} {advice}.")
 

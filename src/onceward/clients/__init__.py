@@ -1,0 +1,1 @@
+"""The sending side: when a request is tried again, and with which key."""
