@@ -1,9 +1,6 @@
 """`Idempotency-Key` for any ASGI application."""
 
 import asyncio
-import inspect
-import logging
-from contextvars import copy_context
 from typing import Any, Unpack
 
 from starlette.exceptions import HTTPException
@@ -16,14 +13,13 @@ from onceward.http.asgi_io import send_reply as send_reply
 from onceward.http.cleanup import is_plain_stack
 from onceward.http.openapi import describe_header
 from onceward.http.options import HttpOptions
+from onceward.http.outlasting import Outlasting
 from onceward.http.policy import HttpPolicy
 from onceward.http.recording import Recording, Working
 from onceward.instance import Onceward
 from onceward.keys.outcome import Outcome
 
 __all__ = ["IdempotencyMiddleware"]
-
-log = logging.getLogger(__name__)
 
 _NEEDS_ASYNCIO = (
     "Onceward's ASGI middleware needs an asyncio event loop, and this server runs another, such as "
@@ -43,7 +39,7 @@ class IdempotencyMiddleware:
         self._policy.in_proxy = getattr(app, "is_onceward_proxy", False)
         self._described = self._describe_wrapped()
         self._started = self._plain_stack = False
-        self._outlasting: set[asyncio.Task[None]] = set()
+        self._outlasting = Outlasting()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if not self._started:
@@ -67,35 +63,7 @@ class IdempotencyMiddleware:
             if not isinstance(admitted, Recording):
                 arrival.close()
         recorder = AsgiRecorder(arrival, admitted, send, plain_stack=self._plain_stack)
-        return await self._run_apart(recorder, scope)
-
-    async def _run_apart(self, recorder: AsgiRecorder, scope: Scope) -> None:
-        """Cancelling a request cannot stop a handler on a thread. So that one goes on to its reply.
-
-        The work has a task of its own for this, and what it sets in its context is passed back.
-        """
-        context = copy_context()
-        work = asyncio.create_task(recorder.run(), context=context)
-        try:
-            await asyncio.shield(work)
-        except asyncio.CancelledError:
-            if not work.done():
-                recorder.forget_client()
-                self._outlasting.add(work)
-                work.add_done_callback(self._outlasted)
-                if not _blocks(scope.get("endpoint")):
-                    asyncio.get_running_loop().call_soon(work.cancel)  # It must begin, to end.
-                    await asyncio.wait([work])
-            raise
-        finally:
-            if work.done():
-                for variable, value in context.items():
-                    variable.set(value)
-
-    def _outlasted(self, work: asyncio.Task[None]) -> None:
-        self._outlasting.discard(work)
-        if not work.cancelled() and work.exception():
-            log.error("A request failed after it was cancelled", exc_info=work.exception())
+        return await self._outlasting.run(recorder.run(), scope, recorder.forget_client)
 
     def _guards(self, scope: Scope) -> bool:
         path, mount = scope["path"], scope.get("root_path", "")
@@ -126,8 +94,3 @@ class IdempotencyMiddleware:
         if inner is not None:
             describe_header(inner, self._policy)
         return inner is not None
-
-
-def _blocks(endpoint: object) -> bool:
-    """Whether the route's handler is a plain function, which the framework runs on a thread."""
-    return inspect.isroutine(endpoint) and not inspect.iscoroutinefunction(endpoint)

@@ -95,7 +95,7 @@ class Door:
 
     def _django(self, options, layers, origins):
         if not settings.configured:
-            settings.configure()
+            settings.configure(SECRET_KEY="test")
             django.setup()
         is_async = self.name == "django-async"
         self._stack.enter_context(

@@ -5,7 +5,7 @@ import inspect
 import sys
 import time
 from collections import deque
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -121,27 +121,35 @@ class AsgiRecorder:
         self._send = None
 
     async def run(self) -> None:
-        scope, recording = self._arrival.scope, self._recording
-        scope[CLAIMED] = recording
+        self.start()
+        try:
+            with Working(self._recording):
+                await self._arrival.app(self._arrival.scope, self.receive, self.send)
+        except BaseException as error:
+            await self.end(error)
+            raise
+        await self.end(None)
+
+    def start(self) -> None:
+        scope = self._arrival.scope
+        scope[CLAIMED] = self._recording
         if (offered := scope.get("extensions")) and not _HIDDEN_EXTENSIONS.isdisjoint(offered):
             scope["extensions"] = {n: v for n, v in offered.items() if n not in _HIDDEN_EXTENSIONS}
+
+    async def end(self, error: BaseException | None) -> None:
+        """The application has returned, or raised this."""
         try:
-            try:
-                with Working(recording):
-                    await self._arrival.app(scope, self.receive, self.send)
-            finally:
-                if self._timer:
-                    self._timer.cancel()
-                if self._delivery:
-                    await self._delivery
-        except BaseException as error:
-            await self._end(error)
+            if self._timer:
+                self._timer.cancel()
+            if self._delivery:
+                await self._delivery
+        except BaseException as interruption:
+            error = interruption
             raise
-        else:
-            if not recording.attempt.ended:
-                await self._end(None)
         finally:
-            self._arrival.close()
+            with closing(self._arrival):
+                if error or not self._recording.attempt.ended:
+                    await self._end(error)
 
     async def _end(self, error: BaseException | None) -> None:
         recording = self._recording

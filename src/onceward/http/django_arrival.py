@@ -18,6 +18,7 @@ from onceward.errors import ConfigurationError
 from onceward.http.arrival import Arrival
 from onceward.http.body import INLINE_BYTES, Body, off_loop
 from onceward.http.environ import (
+    amend_headers,
     as_bytes,
     as_preflight,
     as_text,
@@ -32,7 +33,7 @@ from onceward.http.recording import CLAIMED, Recording, Working, claimed_in
 from onceward.http.streams import Pulled, Stream
 from onceward.keys.attempt import Attempt, Guarded
 from onceward.keys.outcome import Headers, Outcome
-from onceward.waiting import is_blocking
+from onceward.waiting import is_blocking, run_blocking
 
 
 class _NoViews:
@@ -76,9 +77,13 @@ class DjangoArrival(Arrival):
                     body.add(request.body)
             return check_whole(body, length)
         except RawPostDataException:
-            raise ConfigurationError(
-                "Another middleware has consumed the request's body. List Onceward's before it."
-            ) from None
+            self._streamed = False
+            return self._read_consumed(body)
+
+    def _read_consumed(self, body: Body) -> None:
+        raise ConfigurationError(
+            "Another middleware has consumed the request's body. List Onceward's before it."
+        ) from None
 
     def rewind(self) -> None:
         if not self._streamed:
@@ -134,6 +139,43 @@ class DjangoRecorder:
     def __init__(self, arrival: DjangoArrival) -> None:
         self.arrival = arrival
 
+    def answer(self, policy: HttpPolicy, view: Callable[[], Any]) -> HttpResponseBase:
+        # Not `run_blocking(self._answer(...))`: a view may run an event loop of its own.
+        try:
+            response = run_blocking(self.admit(policy))
+            if response is None:
+                with self.working():
+                    response = view()
+            return run_blocking(self.deliver(response))
+        except BaseException as error:
+            run_blocking(self.fail(error))
+            raise
+
+    async def answer_async(self, policy: HttpPolicy, view: Callable[[], Any]) -> HttpResponseBase:
+        """Django cancels a request whose client hangs up. Keyed work goes on to its outcome."""
+        if not policy.may_have_key(self.arrival):
+            return await self._answer(policy, view)
+        work = asyncio.create_task(self._answer(policy, view))
+        try:
+            return await asyncio.shield(work)
+        except asyncio.CancelledError:
+            response = await work
+            if self.async_stream:
+                await self.async_stream.record()
+            await sync_to_async(response.close)()
+            raise
+
+    async def _answer(self, policy: HttpPolicy, view: Callable[[], Any]) -> HttpResponseBase:
+        try:
+            response = await self.admit(policy)
+            if response is None:
+                with self.working():
+                    response = await view()
+            return await self.deliver(response)
+        except BaseException as error:
+            await self.fail(error)
+            raise
+
     async def admit(self, policy: HttpPolicy) -> HttpResponseBase | None:
         """Give the response, or None if the view must run."""
         admitted = await policy.admit(self.arrival)
@@ -152,18 +194,19 @@ class DjangoRecorder:
         admitted = self._admitted
         if isinstance(admitted, Recording):
             sent = as_bytes(list(response.items()))
-            if (amended := admitted.start(response.status_code, sent)) is not sent:
-                for name, value in as_text([header for header in amended if header not in sent]):
-                    response[name] = value
+            amend_headers(response.headers, sent, admitted.start(response.status_code, sent))
             if not response.streaming:
                 admitted.add(response.content)
-                await admitted.finish()
+                await self._finish(admitted, response)
         if admitted and response.streaming:
             self._follow_stream(admitted, response)
         else:
             self.arrival.close()
         ready: HttpResponseBase = response
         return ready
+
+    async def _finish(self, recording: Recording, response: Any) -> None:
+        await recording.finish()
 
     def _follow_stream(self, admitted: Recording | Guarded, response: Any) -> None:
         chunks = response.streaming_content

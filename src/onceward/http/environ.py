@@ -45,6 +45,13 @@ def as_text(headers: Headers) -> TextHeaders:
     return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
 
 
+def amend_headers(headers: Any, sent: Headers, amended: Headers) -> None:
+    """Give a framework's response the headers that a recording has added."""
+    if amended is not sent:
+        for name, value in as_text([header for header in amended if header not in sent]):
+            headers[name] = value
+
+
 def environ_of(headers: Headers) -> dict[str, str]:
     return {f"HTTP_{name.upper().replace('-', '_')}": value for name, value in as_text(headers)}
 

@@ -19,7 +19,7 @@ from onceward.keys.request import (
 )
 from onceward.store.contract import Mode, Transaction
 from onceward.store.store import Step
-from onceward.store.tables.keys import KeyRecord
+from onceward.store.tables.keys import KeyRecord, KeyTable
 
 NAMED, UNNAMED = "caller", "credentials"
 
@@ -38,10 +38,14 @@ def behind_proxy(tx: Transaction, org: str, label: Label, proxies: int) -> Label
 
 
 def _clashes(tx: Transaction, items: list[tuple[str, KeyRequest]]) -> list[OncewardError | None]:
-    return [_clash(request, _other_records(tx, org, request)) for org, request in items]
+    return [find_clash(tx.keys, org, request) for org, request in items]
 
 
-def _other_records(tx: Transaction, org: str, request: KeyRequest) -> list[KeyRecord]:
+def find_clash(keys: KeyTable, org: str, request: KeyRequest) -> OncewardError | None:
+    return _clash(request, _other_records(keys, org, request))
+
+
+def _other_records(keys: KeyTable, org: str, request: KeyRequest) -> list[KeyRecord]:
     kind, _, key = request.label
     if kind == NAMED:
         ids = [key_id(org, key, encode_label((UNNAMED, "", key)))]
@@ -50,11 +54,11 @@ def _other_records(tx: Transaction, org: str, request: KeyRequest) -> list[KeyRe
     else:
         ids = [
             row.id
-            for row in tx.keys.find(org, id_prefix(org, key), _MAX_SCOPES)
+            for row in keys.find(org, id_prefix(org, key), _MAX_SCOPES)
             if row.fingerprint == request.fingerprint
             and decode_label(row.label)[::2] == (NAMED, key)
         ]
-    return [record for record in map(tx.keys.get, ids) if record]
+    return [record for record in map(keys.get, ids) if record]
 
 
 def _clash(request: KeyRequest, records: list[KeyRecord]) -> OncewardError | None:
