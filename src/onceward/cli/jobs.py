@@ -10,7 +10,7 @@ from onceward.instance import DEFAULT_URL
 from onceward.jobs.model import STATUSES
 from onceward.mechanism import DEFAULT_ORG
 
-app = typer.Typer(name="jobs", help="See, cancel and resend jobs.", no_args_is_help=True)
+app = typer.Typer(name="jobs", help="See, cancel, resend and erase jobs.", no_args_is_help=True)
 
 JobId = Annotated[
     str, typer.Argument(metavar="ID", help="A request id, or a name: repositories/R/jobs/ID.")
@@ -106,6 +106,7 @@ def show(
             "expires": None if job.start_time or job.ended else job.expire_time,
             "started": job.start_time,
             "ended": job.end_time,
+            "erased": job.erase_time,
             "attempts": details.attempts,
             "request": details.request,
             "result": details.result,
@@ -145,3 +146,37 @@ def resend(
         job = once.org(org).jobs.details(id, repository).job
         job = once.org(org).jobs.repository(job.repository.id).resend(job.id, why=why, who=who)
     return print_json(job) if as_json else print_line(f"Queued the response of {job.name} again.")
+
+
+@app.command()
+def erase(
+    id: JobId,
+    why: Why,
+    who: Who = None,
+    repository: RepositoryId = None,
+    store: StoreUrl = DEFAULT_URL,
+    org: Org = DEFAULT_ORG,
+    as_json: AsJson = False,
+) -> None:
+    """Remove a job's payload and result for good. Its id stays used."""
+    with open_existing_store(store) as once:
+        job = once.org(org).jobs.details(id, repository).job
+        job = once.org(org).jobs.repository(job.repository.id).erase(job.id, why=why, who=who)
+    return print_json(job) if as_json else print_line(f"Erased {job.name}.")
+
+
+@app.command()
+def retain(
+    repository: Annotated[str, typer.Argument(help="The repository's id.")],
+    why: Why,
+    days: Annotated[float | None, option("DAYS", "Without it, jobs are kept for good.")] = None,
+    who: Who = None,
+    store: StoreUrl = DEFAULT_URL,
+    org: Org = DEFAULT_ORG,
+) -> None:
+    """Erase each job of a repository some days after its end, from now on."""
+    with open_existing_store(store) as once:
+        duration = None if days is None else days * 86_400
+        once.org(org).jobs.repository(repository).retain(duration, why=why, who=who)
+    kept = "for good" if days is None else f"for {days:g} days after their end"
+    print_line(f"{repository} keeps its jobs' payloads and results {kept}.")

@@ -3,32 +3,32 @@
 from collections.abc import Iterator
 from itertools import islice
 
-import msgspec
-from msgspec import Raw
-
 from onceward.fingerprint import canonical_json
+from onceward.jobs.model import members
 from onceward.jobs.request import Request
 from onceward.store.tables.jobs import JobRecord
 
+_MOST_DISCARDS = 10
 _MOST_PATHS = 20
 _LONGEST_PATH = 200
-#: This runs under the repository's lock, so larger payloads are compared only as wholes.
+#: This runs under the repository's lock, so larger payloads are not compared.
 _MOST_BYTES = 256 * 1024
 
-_members = msgspec.json.Decoder(dict[str, Raw]).decode
 
-
-def differences(job: JobRecord, request: Request) -> list[str]:
+def explain(job: JobRecord, request: Request, position: int) -> bool:
+    """Note the differences on the job, so that they are encrypted and erased with its content."""
+    if request.fault or job.erased_at or max(job.size, len(request.payload)) > _MOST_BYTES:
+        return False
     found = [] if job.job_type == request.job_type else ["jobType"]
-    first, second = bytes(job.payload), bytes(request.payload)
-    if not request.fault and max(len(first), len(second)) <= _MOST_BYTES:
-        found += islice(_paths("payload", first, second), _MOST_PATHS)
-    return found or ["payload"]
+    found += islice(_paths("payload", bytes(job.payload), bytes(request.payload)), _MOST_PATHS)
+    recent = list((job.differences or {}).items())[1 - _MOST_DISCARDS :]
+    job.differences = dict([*recent, (position, found)])
+    return True
 
 
 def _paths(path: str, first: bytes, second: bytes) -> Iterator[str]:
     if first.startswith(b"{") and second.startswith(b"{"):
-        ours, theirs = _members(first), _members(second)
+        ours, theirs = members(first), members(second)
         for name in ours | theirs:
             pair = bytes(ours.get(name, b"")), bytes(theirs.get(name, b""))
             yield from _paths(f"{path}.{name}", *pair)

@@ -7,12 +7,9 @@ from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import msgspec
-from msgspec import Raw
-
 from onceward.errors import ConfigurationError, InvalidInput
 from onceward.jobs.lifecycle import Ending
-from onceward.jobs.model import Reject, payload_reader
+from onceward.jobs.model import Reject, members, payload_reader
 from onceward.jobs.request import MAX_PAYLOAD_BYTES, clip, dump_payload
 from onceward.jsontext import encode
 from onceward.mechanism import is_async
@@ -21,7 +18,6 @@ from onceward.store.tables.jobs import JobRecord, TypeRecord
 log = logging.getLogger(__name__)
 
 _running: ContextVar[JobRecord] = ContextVar("onceward_job")
-_members = msgspec.json.Decoder(dict[str, Raw]).decode
 
 
 class CurrentJob(NamedTuple):
@@ -107,7 +103,7 @@ def _with_tags(job: JobRecord, result: bytes) -> bytes:
     """Every response echoes the request's tags."""
     if b'"tags"' not in bytes(job.payload) or not result.startswith(b"{"):
         return result
-    tags, members = _members(job.payload).get("tags"), _members(result)
-    if tags is None or "tags" in members or len(result) + len(tags) > MAX_PAYLOAD_BYTES:
+    tags, given = members(job.payload).get("tags"), members(result)
+    if tags is None or "tags" in given or len(result) + len(tags) > MAX_PAYLOAD_BYTES:
         return result
-    return encode(members | {"tags": tags})
+    return encode(given | {"tags": tags})

@@ -1,13 +1,13 @@
 """The rules for a request that arrives: a new job, a repeat, or a discard."""
 
 import secrets
-from collections.abc import Sequence
 
 from msgspec import Raw
+from msgspec.structs import replace
 
 from onceward.errors import NotFound, Overloaded
 from onceward.fingerprint import digest
-from onceward.jobs.differences import differences
+from onceward.jobs.differences import explain
 from onceward.jobs.ledger import Ledger, Refusal
 from onceward.jobs.model import DISCARD_REASON, MESSAGE_ID, PUBLISH_TIME, REQUEST_ID, Receipt
 from onceward.jobs.request import ID_RULE, Request
@@ -51,7 +51,7 @@ def _admit(ledger: Ledger, request: Request) -> Receipt:
     if job is None:
         return Receipt(request.id, "new", _create(ledger, request.id, request).status)
     if job.fingerprint != request.fingerprint:
-        return _discard(ledger, request, "DuplicateJobIdError", ID_TAKEN, differences(job, request))
+        return _discard(ledger, request, "DuplicateJobIdError", ID_TAKEN, job)
     if job.ended_at is None:
         return Receipt(job.id, "duplicate", job.status)
     ledger.send_final(job)
@@ -83,7 +83,7 @@ def _create(ledger: Ledger, id: str, request: Request) -> JobRecord:
 
 
 def _discard(
-    ledger: Ledger, request: Request, reason_type: str, text: str, differing: Sequence[str] = ()
+    ledger: Ledger, request: Request, reason_type: str, text: str, job: JobRecord | None = None
 ) -> Receipt:
     repository = ledger.repository
     message_id = request.message_id or secrets.token_hex(16)
@@ -97,9 +97,12 @@ def _discard(
         reason_type,
         message_id,
         ledger.now,
-        list(differing),
     )
+    job = job and replace(job)  # A copy, since this may turn out to be a second delivery.
+    record.is_explained = job is not None and explain(job, request, record.position)
     if ledger.tx.jobs.add_discard(record):  # Or else the broker has delivered it before.
+        if job and record.is_explained:
+            ledger.keep(job)
         body = discard_body(repository, request.job_type, reason_type, text, ledger.now)
         attributes = {
             DISCARD_REASON: reason_type,

@@ -4,18 +4,22 @@ from collections.abc import Callable, Collection
 from typing import Any, Generic, TypeVar
 
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
+from onceward import audit
 from onceward.errors import Conflict, NotFound, OncewardError
 from onceward.jobs.wire import job_body
 from onceward.store.contract import Mode, Transaction
 from onceward.store.store import Step
 from onceward.store.tables.jobs import (
     BATCH_BYTES,
+    NULL,
     JobRecord,
     RepositoryRecord,
     ResponseRecord,
     TypeRecord,
 )
+from onceward.times import DAY_MS
 
 R = TypeVar("R")
 
@@ -28,6 +32,7 @@ class Declaration(Struct, frozen=True):
 
     prefix: str | None
     max_queued: int | None
+    retention_ms: int | None
     types: dict[str, TypeRecord]
 
 
@@ -63,11 +68,15 @@ class Ledger:
         self._responses: list[ResponseRecord] = []
         self._stale_queues: set[str] = set()
         self._unused_ids: set[str] = set()
+        self.read_ahead(ids)
+
+    def read_ahead(self, ids: Collection[str]) -> None:
+        """Read at once as many of these jobs as fit in a batch."""
         if ids:
-            batch = tx.jobs.get(repository.id, ids)
+            batch = self.tx.jobs.get(self.repository.id, ids)
             self.adopt(batch.jobs)
             if not batch.is_full:
-                self._unused_ids = set(ids) - self._jobs.keys()
+                self._unused_ids.update(set(ids) - self._jobs.keys())
 
     def type_of(self, job: JobRecord) -> TypeRecord:
         return self.repository.types.get(job.job_type, _UNDECLARED)
@@ -107,8 +116,8 @@ class Ledger:
         """Put the job in a state that is not final."""
         self._set(job, status, held_until)
         if self.type_of(job).every_state:
-            body = job_body(self.repository, job)
-            self.respond(job.id, len(body), Raw(body))
+            body = job_body(self.repository, replace(job, payload=NULL))
+            self.respond(job.id, len(body) + job.size, Raw(body))
 
     def end(self, job: JobRecord, status: str, reason: tuple[str, str] | None = None) -> None:
         job.ended_at, job.reason, job.owner = max(self.now, job.updated_at_us // 1000), reason, None
@@ -121,10 +130,19 @@ class Ledger:
 
     def respond(self, *response: Any) -> None:
         """Add a `ResponseRecord`, given the fields that follow its position."""
+        self.repository.stripped += self.repository.stripped == self.repository.head
         self.repository.head += 1
         self._responses.append(record := ResponseRecord(self.repository.head, *response))
         self._held_bytes += record.size
         self._make_room()
+
+    def retain(self, retention_ms: int | None, who: str | None, why: str) -> None:
+        repository = self.repository
+        if retention_ms != repository.retention_ms:
+            repository.retention_ms = retention_ms
+            kept = f"{retention_ms / DAY_MS:g} days" if retention_ms else "for good"
+            action = "repository.retain"
+            audit.record(self.tx, repository.org, action, repository.id, who, why, payloads=kept)
 
     def save(self) -> None:
         self.tx.jobs.save(self.repository, self._unsaved.values(), self._responses)
@@ -196,6 +214,8 @@ def _apply(ledger: Ledger, change: Change[R]) -> Changed[R] | Exception:
         repository.prefix = declared.prefix or repository.prefix
         repository.max_queued = declared.max_queued or repository.max_queued
         repository.types |= declared.types
+        if declared.retention_ms:
+            ledger.retain(declared.retention_ms, None, "The program sets payload_retention.")
     ledger.ended, head = [], repository.head
     try:
         result = change.apply(ledger)

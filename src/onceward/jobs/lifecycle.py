@@ -55,7 +55,7 @@ class CheckIn(Struct):
             ledger.save()
             running = newest_first(ledger.tx, ledger.repository, ["processing"])
             for id in [job.id for job in running if job.owner in self.unanswered]:
-                _give_back(ledger, _existing(ledger, id))
+                _give_back(ledger, existing(ledger, id))
         for ending in self.endings:
             _finish(ledger, ending)
         for id, owner in self.renewals:
@@ -150,7 +150,7 @@ def move_overdue(ledger: Ledger, uptime: Uptime) -> Overdue:
 
 def cancel(ledger: Ledger, id: str) -> tuple[JobRecord, bool]:
     """Gives the job, and whether this call canceled it."""
-    job = _existing(ledger, id)
+    job = existing(ledger, id)
     if job.status == "canceled":
         return job, False
     if job.status != "enqueued":
@@ -162,7 +162,7 @@ def cancel(ledger: Ledger, id: str) -> tuple[JobRecord, bool]:
 
 
 def resend(ledger: Ledger, id: str) -> tuple[JobRecord, bool]:
-    job = _existing(ledger, id)
+    job = existing(ledger, id)
     if job.ended_at is None:
         raise Refusal(JobStateError(f"Job {id} is {job.status}, so it has no final response yet."))
     ledger.send_final(job)
@@ -173,7 +173,7 @@ def no_job(repository: str, id: str) -> NotFound:
     return NotFound(f"{repository} has no job {id!r:.300}. Ids are case-sensitive.")
 
 
-def _existing(ledger: Ledger, id: str) -> JobRecord:
+def existing(ledger: Ledger, id: str) -> JobRecord:
     if (job := ledger.find(id)) is None:
         raise Refusal(no_job(ledger.repository.id, id))
     return job

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from onceward.errors import InvalidInput
 from onceward.jobs.model import Discard, Job
-from onceward.jobs.reading import newest_first
+from onceward.jobs.reading import jobs_with, newest_first
 from onceward.jobs.wire import public_job
 from onceward.mechanism import Page
 from onceward.store.contract import Transaction
@@ -92,7 +92,14 @@ def discard_page(
                 discard.reason_type,
                 discard.message_id,
                 from_ms(discard.created_at),
-                discard.differences,
+                _differences(tx, discard),
             )
         )
     return page
+
+
+def _differences(tx: Transaction, discard: DiscardRecord) -> list[str]:
+    if discard.is_explained and discard.request_id:
+        for job in jobs_with(tx, discard.repository, [discard.request_id]):
+            return (job.differences or {}).get(discard.position, [])
+    return []

@@ -115,6 +115,8 @@ class Job(Struct, rename="camel", omit_defaults=True):
     end_time: datetime | None = None
     expire_time: datetime | None = None
     reason: Reason | None = None
+    #: When its content was erased. The payload is then empty.
+    erase_time: datetime | None = None
 
     @property
     def ended(self) -> bool:
@@ -142,7 +144,8 @@ class Discard(Struct):
     message_id: str
     create_time: datetime
     #: For a `DuplicateJobIdError`, where the request differs from the job that has its id: any of
-    #: `jobType` and paths such as `payload.person.name`. Values are not kept.
+    #: `jobType` and paths such as `payload.person.name`. It is empty for a payload over 256 KiB,
+    #: and for all but a job's last ten discards.
     differences: list[str]
 
 
@@ -202,5 +205,6 @@ class _WithPayload(Struct):
 
 
 _decode_payload = msgspec.json.Decoder(_WithPayload).decode
+members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 decode_value = msgspec.json.Decoder(float_hook=lossless_number).decode
 decode_job = msgspec.json.Decoder(Job, float_hook=lossless_number).decode

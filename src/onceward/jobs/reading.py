@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator, Sequence
 from onceward.jobs.ledger import no_repository
 from onceward.jobs.model import Response
 from onceward.jobs.request import is_name
-from onceward.jobs.wire import job_body, public_response
+from onceward.jobs.wire import job_body, public_response, with_payload
 from onceward.mechanism import Page
 from onceward.store.contract import Mode, Transaction
 from onceward.store.store import Step
 from onceward.store.tables.events import PAGE_BYTES
-from onceward.store.tables.jobs import NULL, JobRecord, RepositoryRecord, ResponseRecord
+from onceward.store.tables.jobs import JobRecord, RepositoryRecord, ResponseRecord
 
 Found = tuple[RepositoryRecord, JobRecord]
 
@@ -57,12 +57,16 @@ def responses_after(
         if record.position > position and len(records) < limit and size < PAGE_BYTES:
             records.append(record)
             size += record.size
-    finals = {r.request_id for r in records if r.request_id and r.body == NULL}
-    jobs = jobs_with(tx, repository.id, finals)
-    bodies: dict[str | None, bytes] = {job.id: job_body(repository, job) for job in jobs}
+    ids = {r.request_id for r in records if r.request_id and not r.is_discard}
+    jobs: dict[str | None, JobRecord] = {job.id: job for job in jobs_with(tx, repository.id, ids)}
     items: list[Response] = []
     for record in records:
-        body = bodies[record.request_id] if record.body == NULL else bytes(record.body)
+        if record.is_discard:
+            body = bytes(record.body)
+        elif record.is_final:
+            body = job_body(repository, jobs[record.request_id])
+        else:
+            body = with_payload(record.body, jobs[record.request_id].payload)
         items.append(public_response(repository.prefix, record, body))
     return Page(items, str(records[-1].position if records else position))
 

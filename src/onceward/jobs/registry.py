@@ -18,7 +18,7 @@ from onceward.store.contract import Transaction
 from onceward.store.store import Store
 from onceward.store.tables.events import PAGE_BYTES
 from onceward.store.tables.jobs import BATCH_BYTES, JobRecord, RepositoryRecord
-from onceward.times import DAY_MS
+from onceward.times import DAY_MS, Duration, duration_ms
 from onceward.waiting import operation
 
 
@@ -30,16 +30,26 @@ class Jobs(Mechanism):
         self._repositories: dict[str, Repository] = {}
 
     def repository(
-        self, id: str, *, prefix: str | None = None, max_queued: int | None = None
+        self,
+        id: str,
+        *,
+        prefix: str | None = None,
+        max_queued: int | None = None,
+        payload_retention: Duration | None = None,
     ) -> Repository:
-        """The one object for this id. `prefix` replaces `modigie` in message attributes."""
+        """The one object for this id. A setting that is left out stays as the store has it.
+
+        `prefix` replaces `modigie` in message attributes. `max_queued` bounds the queue.
+        `payload_retention` erases each job's payload and result that long after its end.
+        """
         if check_name("A repository's id", id) not in self._repositories:
             self._repositories.setdefault(
                 id, Repository(StoredRepository(self.org, self._store, self._meter, id))
             )
         repository = self._repositories[id]
-        if prefix is not None or max_queued is not None:
-            stored_of(repository).configure(prefix, max_queued)
+        retention = payload_retention
+        retention_ms = None if retention is None else duration_ms("payload_retention", retention)
+        stored_of(repository).configure(prefix, max_queued, retention_ms)
         return repository
 
     @operation

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from onceward import audit
 from onceward.errors import ConfigurationError, TooLarge
-from onceward.jobs import intake, lifecycle
+from onceward.jobs import erasure, intake, lifecycle
 from onceward.jobs.handler import Handler
 from onceward.jobs.ledger import Ledger
 from onceward.jobs.model import (
@@ -134,6 +134,22 @@ class Repository:
     async def resend(self, id: str, *, why: str, who: str | None = None) -> Job:
         """Send a job's final response again. Nothing runs."""
         return await self._by_hand("resend", lifecycle.resend, id, who, why)
+
+    @operation
+    async def erase(self, id: str, *, why: str, who: str | None = None) -> Job:
+        """Remove a job's payload and result, from its responses too. Its id stays used.
+
+        A job that waits is canceled. One that is running raises `JobStateError`.
+        """
+        await self._stored.strip_log()
+        return await self._by_hand("erase", erasure.erase, id, who, why)
+
+    @operation
+    async def retain(self, duration: Duration | None, *, why: str, who: str | None = None) -> None:
+        """Erase each job that long after its end, from now on. None keeps jobs for good."""
+        retention_ms = None if duration is None else duration_ms("duration", duration)
+        signed = audit.signature(who, why)
+        await self._stored.change(lambda ledger: ledger.retain(retention_ms, *signed))
 
     async def _by_hand(
         self,

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from onceward.errors import ConfigurationError, NotFound
 from onceward.forking import around_fork, notice_fork
-from onceward.jobs import intake, lifecycle
+from onceward.jobs import erasure, intake, lifecycle
 from onceward.jobs.handler import Handler
 from onceward.jobs.ledger import CHANGE, Change, Changed, Declaration, Ledger
 from onceward.jobs.model import Message, Receipt, Response
@@ -33,7 +33,7 @@ class StoredRepository:
         self.id = check_name("A repository's id", id)
         self.location = store.backend.location
         self.handlers: dict[str, Handler] = {}
-        self.declaration = Declaration(None, None, {})
+        self.declaration = Declaration(None, None, None, {})
         self._store = store
         self._meter = meter
         self._declared: Declaration | None = None
@@ -47,7 +47,12 @@ class StoredRepository:
         self.on_new_jobs: list[Callable[[], None]] = []
         self._waiters = Waiters()
 
-    def configure(self, prefix: str | None = None, max_queued: int | None = None) -> None:
+    def configure(
+        self,
+        prefix: str | None = None,
+        max_queued: int | None = None,
+        retention_ms: int | None = None,
+    ) -> None:
         """Note settings and handlers, for the next change that declares the repository."""
         if prefix is not None and check_name("The prefix", prefix).startswith("goog"):
             raise ConfigurationError("Pub/Sub keeps attributes that begin with goog for itself.")
@@ -56,6 +61,7 @@ class StoredRepository:
         declaration = Declaration(
             prefix or self.declaration.prefix,
             max_queued or self.declaration.max_queued,
+            retention_ms or self.declaration.retention_ms,
             {name: handler.record for name, handler in self.handlers.items()},
         )
         if declaration != self.declaration:
@@ -121,6 +127,12 @@ class StoredRepository:
         )
         self._uptime.saw_commit(now)
         return overdue
+
+    async def strip_log(self) -> None:
+        """Leave payloads in their jobs alone, where erasure and encryption reach them."""
+        record = await self.record()
+        while record.stripped < record.head and await self.change(erasure.strip_log):
+            pass
 
     async def change(
         self,

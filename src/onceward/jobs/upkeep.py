@@ -1,12 +1,15 @@
-"""Moves on the overdue jobs of every org. Workers do the same for their own repository."""
+"""For every org: moves on overdue jobs, as workers do for their own, and erases old ones."""
 
 import time
 
 from onceward import waiting
+from onceward.jobs import erasure
 from onceward.jobs.lifecycle import Overdue
 from onceward.jobs.stored import StoredRepository
 from onceward.meter import Meter
+from onceward.store.contract import Transaction
 from onceward.store.store import Store
+from onceward.store.tables.jobs import RepositoryRecord
 
 _IDLE_SECONDS = 10
 _WATCH_SECONDS = 0.25
@@ -37,6 +40,20 @@ class JobUpkeep:
             if not overdue.moved:
                 await waiting.sleep(_WATCH_SECONDS)
         return moved
+
+    async def erase_old(self) -> int:
+        """One batch of each repository that has a retention. Gives 0 only if nothing is due."""
+
+        def due(tx: Transaction) -> list[RepositoryRecord]:
+            return [r for r in tx.jobs.repositories(None) if erasure.is_retention_due(r, tx.now)]
+
+        erased = 0
+        while not erased and (records := await self._store.read(due)):
+            for record in records:
+                repository = StoredRepository(record.org, self._store, self._meter, record.id)
+                await repository.strip_log()
+                erased += await repository.change(erasure.apply_retention)
+        return erased
 
     async def _pass(self) -> Overdue:
         names = await self._store.read(lambda tx: tx.jobs.overdue_repositories(tx.now))

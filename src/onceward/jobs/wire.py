@@ -3,7 +3,9 @@
 import time
 from functools import lru_cache
 
-from onceward.jobs.model import REQUEST_ID, Job, Reason, Response, decode_job
+from msgspec import Raw
+
+from onceward.jobs.model import REQUEST_ID, Job, Reason, Response, decode_job, members
 from onceward.jsontext import encode
 from onceward.store.tables.jobs import NULL, JobRecord, RepositoryRecord, ResponseRecord
 
@@ -45,9 +47,15 @@ def job_body(repository: RepositoryRecord, job: JobRecord) -> bytes:
         body["endTime"] = timestamp(job.ended_at * 1000)
     if job.expires_at is not None:
         body["expireTime"] = timestamp(job.expires_at * 1000)
+    if job.erased_at is not None:
+        body["eraseTime"] = timestamp(job.erased_at * 1000)
     if job.reason:
         body["reason"] = _reason(*job.reason)
     return encode(body)
+
+
+def with_payload(body: Raw, payload: Raw) -> bytes:
+    return encode(members(body) | {"payload": payload})
 
 
 def discard_body(

@@ -73,6 +73,7 @@ class Sweeper:
         swept["counters"] = await self._counters.sweep.aio(_ROWS)
         if not self._store.backend.keys_only:
             swept |= await self._events.sweep_some()
+            swept["job_payloads"] = await self._jobs.erase_old()
         return self._counted(swept)
 
     def _counted(self, swept: dict[str, int]) -> dict[str, int]:

@@ -62,6 +62,7 @@ def _repositories(once: Onceward, settings: Settings) -> list[Repository]:
         theirs = stored_of(loaded)
         own = once.org(theirs.org).jobs.repository(loaded.id)
         stored_of(own).handlers |= theirs.handlers
-        stored_of(own).configure(theirs.declaration.prefix, theirs.declaration.max_queued)
+        declared = theirs.declaration
+        stored_of(own).configure(declared.prefix, declared.max_queued, declared.retention_ms)
         repositories.append(own)
     return repositories

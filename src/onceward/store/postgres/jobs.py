@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from onceward.store.cipher import Cipher
 from onceward.store.postgres.sql import Sql
 from onceward.store.tables.events import PAGE_BYTES
 from onceward.store.tables.jobs import (
@@ -41,8 +42,9 @@ SELECT records FROM (
 
 
 class PostgresJobs:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: Sql, cipher: Cipher) -> None:
         self._sql = sql
+        self._cipher = cipher
 
     def create_repository(self, repository: RepositoryRecord) -> None:
         self._sql.change(
@@ -55,15 +57,15 @@ class PostgresJobs:
         record = self._sql.value(f"{query} FOR UPDATE" if lock else query, id)
         return decode_repository(record) if record else None
 
-    def repositories(self, org: str) -> list[RepositoryRecord]:
+    def repositories(self, org: str | None) -> list[RepositoryRecord]:
         rows = self._sql.rows(
-            "SELECT record FROM onceward.repositories WHERE org = $1 ORDER BY id", org
+            "SELECT record FROM onceward.repositories WHERE org = $1 OR $1 IS NULL ORDER BY id", org
         )
         return [decode_repository(record) for (record,) in rows]
 
     def get(self, repository: str, ids: Collection[str]) -> Batch:
         names = _array([f"{repository}/{id}" for id in ids])
-        return self._jobs("get_jobs($1::text::text[], $2)", names)
+        return self._jobs(repository, "get_jobs($1::text::text[], $2)", names)
 
     def ids_from(self, repository: str, start: str, above: str, limit: int) -> list[str]:
         rows = self._sql.rows(
@@ -74,10 +76,10 @@ class PostgresJobs:
         return [name.partition("/")[2] for (name,) in rows]
 
     def ready(self, repository: str, job_type: str, limit: int) -> Batch:
-        return self._jobs("ready_jobs($1, $2, $3)", f"{repository}/{job_type}", limit)
+        return self._jobs(repository, "ready_jobs($1, $2, $3)", f"{repository}/{job_type}", limit)
 
     def due(self, repository: str, now: int, limit: int) -> Batch:
-        return self._jobs("due_jobs($1, $2, $3, $4)", repository, now, limit)
+        return self._jobs(repository, "due_jobs($1, $2, $3, $4)", repository, now, limit)
 
     def overdue_repositories(self, now: int) -> list[tuple[str, str]]:
         return self._sql.rows(
@@ -90,7 +92,7 @@ class PostgresJobs:
 
     def newest(self, repository: str, statuses: Sequence[str], below: int, limit: int) -> Batch:
         call = "newest_jobs($1, $2::text::text[], $3, $4, $5)"
-        return self._jobs(call, repository, _array(statuses), below, limit)
+        return self._jobs(repository, call, repository, _array(statuses), below, limit)
 
     def save(
         self,
@@ -98,7 +100,9 @@ class PostgresJobs:
         jobs: Collection[JobRecord],
         responses: Sequence[ResponseRecord],
     ) -> None:
-        *columns, records = [*zip(*job_rows(repository.id, jobs), strict=True)] or [()] * 7
+        *columns, records = [*zip(*job_rows(repository.id, jobs, self._cipher), strict=True)] or [
+            ()
+        ] * 7
         chunks = dict(response_rows(responses))
         self._sql.change(
             _SAVE,
@@ -109,6 +113,19 @@ class PostgresJobs:
     def responses(self, repository: str, after: int, limit: int) -> list[ResponseRecord]:
         rows = self._sql.rows(_RESPONSES, repository, after, after + limit, PAGE_BYTES)
         return [response for (records,) in rows for response in decode_responses(records)]
+
+    def replace_responses(self, repository: str, responses: Sequence[ResponseRecord]) -> None:
+        self._sql.change(
+            """DELETE FROM onceward.responses
+            WHERE repository = $1 AND last_position BETWEEN $2 AND $3""",
+            *(repository, responses[0].position, responses[-1].position),
+        )
+        chunks = dict(response_rows(responses))
+        self._sql.change(
+            """INSERT INTO onceward.responses (repository, last_position, records)
+            SELECT $1, * FROM unnest($2::text::bigint[], $3::bytea[])""",
+            *(repository, _array(list(chunks)), list(chunks.values())),
+        )
 
     def add_discard(self, discard: DiscardRecord) -> bool:
         added = self._sql.change(
@@ -129,8 +146,12 @@ class PostgresJobs:
         )
         return [decode_discard(record) for (record,) in rows]
 
-    def _jobs(self, call: str, *parameters: object) -> Batch:
-        return decode_jobs(self._sql.value(f"SELECT onceward.{call}", *parameters, BATCH_BYTES))
+    def _jobs(self, repository: str, call: str, *parameters: object) -> Batch:
+        return decode_jobs(
+            repository,
+            self._cipher,
+            self._sql.value(f"SELECT onceward.{call}", *parameters, BATCH_BYTES),
+        )
 
 
 def _array(values: Sequence[object]) -> str:

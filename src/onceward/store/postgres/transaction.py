@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from typing import Self, TypeVar
 
 from onceward.errors import StoreUnavailable
+from onceward.store.cipher import NO_KEYS, Cipher
 from onceward.store.contract import Mode, Transient
 from onceward.store.postgres.activity import PostgresActivity
 from onceward.store.postgres.consumers import PostgresConsumers
@@ -32,8 +33,9 @@ _LOCK_WAIT_MS = {Mode.GROUP: 0, Mode.ALONE: 0, Mode.SHARED: 20}
 
 
 class PostgresTransaction:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: Sql, cipher: Cipher = NO_KEYS) -> None:
         self.sql = sql
+        self.cipher = cipher
         self._now: int | None = None
         self.keys = PostgresKeys(sql)
         self.events = PostgresEvents(sql, lambda: self.now)
@@ -43,7 +45,7 @@ class PostgresTransaction:
         self.activity = PostgresActivity(sql)
         self.dead_letters = PostgresDeadLetters(sql)
         self.consumers = PostgresConsumers(sql)
-        self.jobs = PostgresJobs(sql)
+        self.jobs = PostgresJobs(sql, cipher)
 
     def run(self, mode: Mode, work: Callable[[Self], R]) -> R:
         self._now = None

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from onceward.store.cipher import Cipher
 from onceward.store.sqlite.sql import Sql
 from onceward.store.tables.events import PAGE_BYTES
 from onceward.store.tables.jobs import (
@@ -26,6 +27,8 @@ ON CONFLICT (name) DO UPDATE SET
     status = excluded.status, queue = excluded.queue, due_at = excluded.due_at,
     record = excluded.record
 """
+
+_RESPOND = "INSERT INTO onceward_responses SELECT ?1, * FROM ({rows})"
 
 _NEWEST = """
 json_each(?2) CROSS JOIN onceward_jobs j ON j.rowid IN (
@@ -61,8 +64,9 @@ WHERE repository = ?1 AND last_position > ?2 AND last_position <= (
 
 
 class SqliteJobs:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: Sql, cipher: Cipher) -> None:
         self._sql = sql
+        self._cipher = cipher
 
     def create_repository(self, repository: RepositoryRecord) -> None:
         self._sql.change(
@@ -74,14 +78,15 @@ class SqliteJobs:
         record = self._sql.value("SELECT record FROM onceward_repositories WHERE id = ?", id)
         return decode_repository(record) if record else None
 
-    def repositories(self, org: str) -> list[RepositoryRecord]:
+    def repositories(self, org: str | None) -> list[RepositoryRecord]:
         rows = self._sql.rows(
-            "SELECT record FROM onceward_repositories WHERE org = ? ORDER BY id", org
+            "SELECT record FROM onceward_repositories WHERE org = ?1 OR ?1 IS NULL ORDER BY id", org
         )
         return [decode_repository(record) for (record,) in rows]
 
     def get(self, repository: str, ids: Collection[str]) -> Batch:
         return self._jobs(
+            repository,
             "json_each(?2) CROSS JOIN onceward_jobs j ON name = ?1 || value",
             *(f"{repository}/", encode(list(ids)).decode()),
         )
@@ -96,12 +101,14 @@ class SqliteJobs:
 
     def ready(self, repository: str, job_type: str, limit: int) -> Batch:
         return self._jobs(
+            repository,
             "onceward_jobs j WHERE queue = ? ORDER BY priority DESC, number LIMIT ?",
             *(f"{repository}/{job_type}", limit),
         )
 
     def due(self, repository: str, now: int, limit: int) -> Batch:
         return self._jobs(
+            repository,
             "onceward_jobs j WHERE repository = ? AND due_at <= ? ORDER BY due_at LIMIT ?",
             *(repository, now, limit),
         )
@@ -114,7 +121,7 @@ class SqliteJobs:
         )
 
     def newest(self, repository: str, statuses: Sequence[str], below: int, limit: int) -> Batch:
-        return self._jobs(_NEWEST, repository, encode(statuses).decode(), below, limit)
+        return self._jobs(repository, _NEWEST, repository, encode(statuses).decode(), below, limit)
 
     def save(
         self,
@@ -122,11 +129,8 @@ class SqliteJobs:
         jobs: Collection[JobRecord],
         responses: Sequence[ResponseRecord],
     ) -> None:
-        self._sql.change_for(_SAVE, job_rows(repository.id, jobs), repository.id)
-        self._sql.change_for(
-            "INSERT INTO onceward_responses SELECT ?1, * FROM ({rows})",
-            *(response_rows(responses), repository.id),
-        )
+        self._sql.change_for(_SAVE, job_rows(repository.id, jobs, self._cipher), repository.id)
+        self._sql.change_for(_RESPOND, response_rows(responses), repository.id)
         self._sql.change(
             "UPDATE onceward_repositories SET record = ? WHERE id = ?",
             *(encode(repository), repository.id),
@@ -135,6 +139,13 @@ class SqliteJobs:
     def responses(self, repository: str, after: int, limit: int) -> list[ResponseRecord]:
         rows = self._sql.rows(_RESPONSES, repository, after, limit, PAGE_BYTES)
         return [response for (records,) in rows for response in decode_responses(records)]
+
+    def replace_responses(self, repository: str, responses: Sequence[ResponseRecord]) -> None:
+        self._sql.change(
+            "DELETE FROM onceward_responses WHERE repository = ? AND last_position BETWEEN ? AND ?",
+            *(repository, responses[0].position, responses[-1].position),
+        )
+        self._sql.change_for(_RESPOND, response_rows(responses), repository)
 
     def add_discard(self, discard: DiscardRecord) -> bool:
         added = self._sql.change(
@@ -155,5 +166,9 @@ class SqliteJobs:
         )
         return [decode_discard(record) for (record,) in rows]
 
-    def _jobs(self, chosen: str, *parameters: object) -> Batch:
-        return decode_jobs(self._sql.value(_FIRST_BATCH.format(chosen=chosen), *parameters))
+    def _jobs(self, repository: str, chosen: str, *parameters: object) -> Batch:
+        return decode_jobs(
+            repository,
+            self._cipher,
+            self._sql.value(_FIRST_BATCH.format(chosen=chosen), *parameters),
+        )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self, TypeVar
 
+from onceward.store.cipher import NO_KEYS, Cipher
 from onceward.store.contract import Mode
 from onceward.store.sqlite.activity import SqliteActivity
 from onceward.store.sqlite.consumers import SqliteConsumers
@@ -20,8 +21,9 @@ R = TypeVar("R")
 
 
 class SqliteTransaction:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: Sql, cipher: Cipher = NO_KEYS) -> None:
         self.sql = sql
+        self.cipher = cipher
         self._now: int | None = None
         self.keys = SqliteKeys(sql)
         self.events = SqliteEvents(sql, lambda: self.now)
@@ -31,7 +33,7 @@ class SqliteTransaction:
         self.activity = SqliteActivity(sql)
         self.dead_letters = SqliteDeadLetters(sql)
         self.consumers = SqliteConsumers(sql)
-        self.jobs = SqliteJobs(sql)
+        self.jobs = SqliteJobs(sql, cipher)
 
     def run(self, mode: Mode, work: Callable[[Self], R]) -> R:
         self._now = None

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple, Protocol
 
 import msgspec
 from msgspec import Raw, Struct
+from msgspec.structs import replace
 
+from onceward.store.cipher import Cipher
 from onceward.store.uptime import grace_ms
 
 DEFAULT_PREFIX = "modigie"
@@ -40,6 +42,13 @@ class RepositoryRecord(Struct):
     published: int | None = None
     publisher: int = 0
     publisher_until: int = 0
+    #: How long after a job's end its content is erased. None keeps it.
+    retention_ms: int | None = None
+    #: The position through which that is done, and when the first job after it ended, if known.
+    retained: int = 0
+    oldest_retained_at: int = 0
+    #: The position through which the log holds no payloads. Schema 5 put some there.
+    stripped: int = 0
 
 
 class JobRecord(Struct, array_like=True, gc=False):
@@ -65,6 +74,11 @@ class JobRecord(Struct, array_like=True, gc=False):
     reason: tuple[str, str] | None = None
     result: Raw = NULL
     lease_ms: int = 30_000
+    #: Where recent requests for its id differed from it, by the position of their discard.
+    differences: dict[int, list[str]] | None = None
+    erased_at: int | None = None
+    #: In an encrypted store, this stands for the payload, result, reason and differences.
+    encrypted: bytes | None = None
 
     @property
     def size(self) -> int:
@@ -87,10 +101,18 @@ class ResponseRecord(Struct, array_like=True, gc=False):
     request_id: str | None
     #: Roughly, in bytes.
     size: int
-    #: Null for a final response, which is made from its job, since that never changes again.
+    #: Null for a final response, which is made from its job. Other states lack only the payload.
     body: Raw = NULL
     #: Those other than the request id, without their prefix.
     attributes: dict[str, str] | None = None
+
+    @property
+    def is_final(self) -> bool:
+        return self.body == NULL
+
+    @property
+    def is_discard(self) -> bool:
+        return self.attributes is not None
 
 
 class DiscardRecord(Struct, array_like=True):
@@ -105,8 +127,8 @@ class DiscardRecord(Struct, array_like=True):
     reason_type: str
     message_id: str
     created_at: int
-    #: Where the request differs from the job that has its id.
-    differences: list[str] = []
+    #: Whether the job that has its id was told where the two differ.
+    is_explained: bool = False
 
 
 class Batch(NamedTuple):
@@ -124,7 +146,8 @@ class JobTable(Protocol):
     def repository(self, id: str, *, lock: bool = False) -> RepositoryRecord | None:
         """A transaction must take its locks in sorted order."""
 
-    def repositories(self, org: str) -> list[RepositoryRecord]: ...
+    def repositories(self, org: str | None) -> list[RepositoryRecord]:
+        """Those of one org or of all, by id."""
 
     def get(self, repository: str, ids: Collection[str]) -> Batch: ...
 
@@ -157,6 +180,9 @@ class JobTable(Protocol):
         They are fewer if they reach `PAGE_BYTES`, but never none if there is one.
         """
 
+    def replace_responses(self, repository: str, responses: Sequence[ResponseRecord]) -> None:
+        """Rewrite whole chunks, as `responses` gave them. The repository must be locked."""
+
     def add_discard(self, discard: DiscardRecord) -> bool:
         """False if its key is known."""
 
@@ -171,19 +197,38 @@ decode_repository = msgspec.json.Decoder(RepositoryRecord).decode
 decode_responses = msgspec.json.Decoder(list[ResponseRecord]).decode
 decode_discard = msgspec.json.Decoder(DiscardRecord).decode
 _decode_jobs = msgspec.json.Decoder(list[JobRecord]).decode
+_decode_content = msgspec.json.Decoder(
+    tuple[Raw, Raw, tuple[str, str] | None, dict[int, list[str]] | None]
+).decode
 
 _CHUNK_RESPONSES = 100
 _CHUNK_BYTES = 16_384
 
 
-def decode_jobs(joined: bytes | None) -> Batch:
+def decode_jobs(repository: str, cipher: Cipher, joined: bytes | None) -> Batch:
     """Read records that the database has joined with commas, so that they travel as one value."""
     if not joined:
         return Batch([], False)
-    return Batch(_decode_jobs(b"[%b]" % joined), len(joined) >= BATCH_BYTES)
+    jobs = _decode_jobs(b"[%b]" % joined)
+    for job in jobs:
+        if job.encrypted:
+            content = _decode_content(cipher.decrypt(job.encrypted, job_place(repository, job)))
+            job.payload, job.result, job.reason, job.differences = content
+            job.encrypted = None
+    return Batch(jobs, len(joined) >= BATCH_BYTES)
 
 
-def job_rows(repository: str, jobs: Collection[JobRecord]) -> list[tuple[Any, ...]]:
+def job_place(repository: str, job: JobRecord) -> bytes:
+    return f"job:{repository}/{job.id}".encode()
+
+
+def _encrypted(repository: str, job: JobRecord, cipher: Cipher) -> JobRecord:
+    content = encode((job.payload, job.result, job.reason, job.differences))
+    hidden = cipher.encrypt(content, job_place(repository, job))
+    return replace(job, payload=NULL, result=NULL, reason=None, differences=None, encrypted=hidden)
+
+
+def job_rows(repository: str, jobs: Collection[JobRecord], cipher: Cipher) -> list[tuple[Any, ...]]:
     """Each job's name, number, status, queue, priority, due_at and record."""
     return [
         (
@@ -193,7 +238,7 @@ def job_rows(repository: str, jobs: Collection[JobRecord]) -> list[tuple[Any, ..
             f"{repository}/{job.job_type}" if job.is_ready else None,
             job.priority,
             job.due_at,
-            encode(job),
+            encode(_encrypted(repository, job, cipher) if cipher.key_ids else job),
         )
         for job in jobs
     ]
