@@ -48,6 +48,12 @@ def test_properties_are_compared_by_value_and_the_time_is_not(once, first, copy,
     assert once.events.ingest([resent]).conflicts == conflicts
 
 
+def test_an_event_quoted_in_anothers_properties_is_not_taken_for_the_first_copy(once):
+    copy = event("t", n=2)
+    once.events.ingest([event("audit", quoted=[0, copy]), event("t", n=1)])
+    assert once.events.ingest([copy]).conflicts == 1
+
+
 def test_a_copy_that_is_too_old_to_accept_is_still_compared(once):
     once.events.ingest([event("t", n=1)])
     assert once.events.ingest([event("t", at=stamp(days=-40), n=2)]).conflicts == 1

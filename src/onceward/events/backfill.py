@@ -63,12 +63,13 @@ class Backfill(Mechanism):
         """Store the events that are new, of any age."""
         days = await self._old_days(batch)
         await self._note(set(days.values()) - self._days_noted)
-        comparison, held, gone = await self._store.read(partial(self._look_up, batch, days))
+        comparisons, held, gone = await self._store.read(partial(self._look_up, batch, days))
         rest = batch.without(held | gone)
 
         def write(tx: Transaction) -> PartialResult:
             [result] = ingest_partly(tx, [(self.org, rest)], _MAX_AGE_MS)
-            comparison.keep(tx, self.org)
+            for comparison in comparisons:
+                comparison.keep(tx, self.org)
             return result
 
         result = await self._store.write(write)
@@ -77,7 +78,7 @@ class Backfill(Mechanism):
         result = replace(
             result,
             duplicates=result.duplicates + len(held),
-            conflicts=result.conflicts + comparison.conflicts.total(),
+            conflicts=result.conflicts + sum(len(each.conflicts) for each in comparisons),
             refused=refused | dict.fromkeys(gone, _GONE),
         )
         count_partial(self._meter, self.org, result)
@@ -99,10 +100,9 @@ class Backfill(Mechanism):
             return [(row.after, row.through) for row in rows if row.key.day in days]
 
         def note(chunk: Chunk, voided: object) -> None:
-            events, place = decode_stored(chunk.events), len(self._chunk_ends)
+            for id, day in _ids_and_days(chunk):
+                self._entries[day].append(_half_hash(id) | len(self._chunk_ends))
             self._chunk_ends.append(chunk.last_position)
-            for event, at in zip(events, times_of([e.timestamp for e in events]), strict=True):
-                self._entries[day_of(at)].append(_half_hash(event.transaction_id) | place)
 
         if not days:
             return
@@ -117,25 +117,27 @@ class Backfill(Mechanism):
 
     def _look_up(
         self, batch: Batch, days: dict[int, int], tx: Transaction
-    ) -> tuple[Comparison, set[int], set[int]]:
+    ) -> tuple[list[Comparison], set[int], set[int]]:
         """The indexes of the events that the store holds, and of those that it may have held."""
-        suspects: defaultdict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+        suspects: defaultdict[int, set[tuple[str, int]]] = defaultdict(set)
+        places: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
         for index, day in days.items():
             id = batch.events[index].transaction_id
+            places[id, day].append(index)
             entries, half = self._entries[day], _half_hash(id)
             start = bisect_left(entries, half)
             for entry in entries[start : bisect_left(entries, half + _LOW_HALF, start)]:
-                suspects[self._chunk_ends[entry & _LOW_HALF]][id].append(index)
-        comparison, held = Comparison(), set[int]()
-        for end, indexes_of in sorted(suspects.items(), reverse=True):
+                suspects[self._chunk_ends[entry & _LOW_HALF]].add((id, day))
+        comparisons, held = [], set[int]()
+        for end, keys in sorted(suspects.items()):
             for chunk in tx.events.read(self.org, end - 1, 1)[:1]:
-                ids = indexes_of.keys() & {e.transaction_id for e in decode_stored(chunk.events)}
-                for id in ids:
-                    fresh = set(indexes_of[id]) - held
-                    comparison.copies[id] = [(0, batch.events[index]) for index in sorted(fresh)]
-                    held |= fresh
-                comparison.compare(chunk, ids)
-        return comparison, held, self._perhaps_gone(tx, batch, days) - held
+                found = keys.intersection(_ids_and_days(chunk))
+                if indexes := sorted({index for key in found for index in places[key]} - held):
+                    copies = [batch.events[index] for index in indexes]
+                    comparisons.append(Comparison(copies))
+                    comparisons[-1].compare(chunk, {copy.transaction_id for copy in copies})
+                    held.update(indexes)
+        return comparisons, held, self._perhaps_gone(tx, batch, days) - held
 
     def _perhaps_gone(self, tx: Transaction, batch: Batch, days: dict[int, int]) -> set[int]:
         if not days or not (start := start_of(tx, self.org)):
@@ -146,6 +148,12 @@ class Backfill(Mechanism):
         return {
             index for index, day in days.items() if (batch.events[index].customer_id, day) in gone
         }
+
+
+def _ids_and_days(chunk: Chunk) -> list[tuple[str, int]]:
+    events = decode_stored(chunk.events)
+    moments = times_of([event.timestamp for event in events])
+    return [(event.transaction_id, day_of(at)) for event, at in zip(events, moments, strict=True)]
 
 
 def _half_hash(id: str) -> int:

@@ -3,7 +3,7 @@
 The index of ids holds nothing of an event's content. A duplicate is compared with the stored event.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
@@ -47,23 +47,35 @@ _decode_properties = jsontext.Reader(dict[str, Any]).trusted
 
 
 class Comparison:
-    """Duplicates, each with the number of the batch that brought it."""
+    """Compares duplicates with the events that are stored under their ids."""
 
-    def __init__(self) -> None:
-        self.copies: defaultdict[str, list[tuple[int, Event]]] = defaultdict(list)
-        #: By batch.
-        self.conflicts: Counter[int] = Counter()
+    def __init__(self, copies: list[Event]) -> None:
+        #: The places in `copies` of those that differ.
+        self.conflicts: list[int] = []
+        self._copies = copies
         self._rows: list[ConflictRow] = []
+        self._last = {copy.transaction_id: place for place, copy in enumerate(copies)}
+        self._earlier: defaultdict[str, list[int]] = defaultdict(list)
+        if len(self._last) < len(copies):
+            for place, copy in enumerate(copies):
+                if place != self._last[copy.transaction_id]:
+                    self._earlier[copy.transaction_id].append(place)
 
     def compare(self, chunk: Chunk, ids: set[str]) -> None:
-        """Compare the copies of these ids with their events in a chunk."""
-        for first in decode_stored(chunk.events):
-            if first.transaction_id in ids and first.customer_id:
-                for batch, copy in self.copies[first.transaction_id]:
-                    if differs := _differences(first, copy):
-                        self.conflicts[batch] += 1
-                        if len(self._rows) < MAX_CONFLICTS:
-                            self._rows.append(_row(first, copy, differs, chunk.last_position))
+        """The chunk holds the events with these ids."""
+        places = [self._last[id] for id in ids]
+        places += [place for id in self._earlier.keys() & ids for place in self._earlier[id]]
+        places.sort()
+        if _holds_verbatim(chunk, [self._copies[place] for place in places]):
+            return
+        firsts = {event.transaction_id: event for event in decode_stored(chunk.events)}
+        for place in places:
+            copy = self._copies[place]
+            first = firsts[copy.transaction_id]
+            if first.customer_id and (differs := _differences(first, copy)):  # Not if erased.
+                self.conflicts.append(place)
+                if len(self._rows) < MAX_CONFLICTS:
+                    self._rows.append(_row(first, copy, differs, chunk.last_position))
 
     def keep(self, tx: Transaction, org: str) -> None:
         if self._rows:
@@ -73,6 +85,15 @@ class Comparison:
 
 def conflicts_in(rows: Iterable[tuple[int, int, bytes]]) -> list[EventConflict]:
     return [msgspec.structs.replace(_decode(text), seen_at=from_ms(at)) for _, at, text in rows]
+
+
+def _holds_verbatim(chunk: Chunk, copies: list[Event]) -> bool:
+    """A retry repeats a run of events byte for byte, and this finds that without parsing them."""
+    run = jsontext.encode(copies)[1:-1]
+    # If the first id is written only once, the match is not inside another event's properties.
+    opening = run[: run.index(b',"customer_id":')]
+    start = chunk.events.find(opening)
+    return chunk.events.startswith(run, start) and chunk.events.find(opening, start + 1) < 0
 
 
 def _differences(first: Stored, copy: Event) -> list[str]:

@@ -1,5 +1,6 @@
 """The 34-day window: which events are new, which are duplicates, and which are refused."""
 
+from collections import Counter
 from collections.abc import Collection
 from functools import partial
 
@@ -79,29 +80,35 @@ class _Intake:
         if self._offered:
             located = self._tx.events.append(self._org, self._drafts(), self._tx.now + _ID_LIFE_MS)
         known = set().union(*located.values())
-        comparison = Comparison()
+        copies: list[Event] = []
+        senders: list[int] = []
         for place, share in shares.items():
+            events = batches[place].events
             if known:
-                shares[place] = share = {id: one for id, one in share.items() if id not in known}
-            if len(share) < len(batches[place].events):
-                for event in batches[place].events:
-                    if share.get(event.transaction_id) is not event:
-                        comparison.copies[event.transaction_id].append((place, event))
-        if comparison.copies:
-            self._compare(comparison, located, comparison.copies.keys() - known)
+                shares[place] = share = {id: share[id] for id in share.keys() - known}
+            if len(share) < len(events):
+                copies += [
+                    event for event in events if share.get(event.transaction_id) is not event
+                ]
+                senders += [place] * (len(events) - len(share))
+        conflicts = Counter(senders[at] for at in self._conflicts(copies, located, known))
         for place, share in shares.items():
             duplicates = len(batches[place].events) - len(share)
-            results[place] = IngestResult(len(share), duplicates, comparison.conflicts[place])
+            results[place] = IngestResult(len(share), duplicates, conflicts[place])
         return results
 
-    def _compare(self, comparison: Comparison, located: Located, others: set[str]) -> None:
-        """`others` were stored just now, or were too old to be offered."""
-        events = self._tx.events
-        for chunk, ids in events.locate(self._org, others).items() if others else ():
-            located.setdefault(chunk, set()).update(ids)
+    def _conflicts(self, copies: list[Event], located: Located, known: set[str]) -> list[int]:
+        if not copies:
+            return []
+        events, comparison = self._tx.events, Comparison(copies)
+        # These were stored just now, or were too old to be offered.
+        if others := {copy.transaction_id for copy in copies} - known:
+            for chunk, ids in events.locate(self._org, others).items():
+                located.setdefault(chunk, set()).update(ids)
         for held, ids in events.chunks(located):
             comparison.compare(held, ids)
         comparison.keep(self._tx, self._org)
+        return comparison.conflicts
 
     def _offer(self, batch: Batch) -> dict[str, Event]:
         """Take the events whose ids no earlier batch of this group has."""
