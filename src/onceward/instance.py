@@ -99,9 +99,7 @@ class Onceward:
     def org(self, name: str) -> "Onceward":
         """The same store as another org sees it. Orgs see nothing of each other."""
         if name not in self._orgs:
-            view = copy.copy(self)
-            view._bind(check_org(name))
-            self._orgs.setdefault(name, view)
+            self._orgs.setdefault(name, view_as(self, check_org(name)))
         return self._orgs[name]
 
     @operation
@@ -142,3 +140,10 @@ class Onceward:
         for view in list(self._orgs.values()):
             for gauge in run_blocking(self.store.read(view.internals.inspector.gauges)):
                 self._meter.emit(gauge)
+
+
+def view_as(once: Onceward, name: str) -> Onceward:
+    """The store as an org sees it. The name is not checked, so it can be one that no user has."""
+    view = copy.copy(once)
+    view._bind(name)
+    return view

@@ -71,7 +71,7 @@ def test_no_operation_works_without_a_token(shared_server, ids):
 def test_metrics_and_the_console_show_only_the_tokens_org(tenant, new_tenant, ids):
     other, key = new_tenant(), f"{SECRET}-/v1/customers"
     paths = {route.path for route in console_routes(other.once, None)}
-    pages = [path.replace("{action}", "release") for path in sorted(paths)]
+    pages = sorted(paths)
     queries = ["event", "letter", "job", ids["customer_id"], ids["contract_id"]]
 
     def all_pages(http, token):
@@ -87,7 +87,7 @@ def test_metrics_and_the_console_show_only_the_tokens_org(tenant, new_tenant, id
     csrf = re.search(r'name="csrf" value="(\w+)"', foreign)[1]
     form = {"csrf": csrf, "why": "test", "force": "on", "result": "1"}
     for action in ("release", "resolve"):
-        page = f"/console/keys/{action}"
+        page = f"/console/key/{action}"
         assert tenant.http.get(page, params={"key": key}).status_code == 200
         assert other.http.get(page, params={"key": key}).status_code == 404
         assert other.http.post(page, params={"key": key}, data=form).status_code == 404

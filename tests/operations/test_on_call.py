@@ -6,16 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from onceward import Onceward
 from onceward.testing import Clock
-from tests.operations.support import HOSTILE, cli, cli_json, finished, unknown
+from tests.operations.support import cli, cli_json
+from tests.support.browser import chromium, watched_page
 from tests.support.postgres import Postgres
-from tests.support.processes import TOKEN, accepts, eventually, free_port, python, require, serve
+from tests.support.processes import TOKEN, accepts, eventually, free_port, python, serve
 
 AUTHORIZED = {"authorization": f"Bearer {TOKEN}"}
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 SHOP = """
 import asyncio, sys, uvicorn
@@ -36,16 +36,8 @@ uvicorn.run(app, port=int(port), lifespan="off")
 
 @pytest.fixture
 def page():
-    with sync_playwright() as playwright:
-        path = require("chromium", "chromium")
-        browser = playwright.chromium.launch(executable_path=path, args=QUIET)
-        page = browser.new_page()
-        complaints = []
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("dialog", lambda dialog: complaints.append(dialog.message))
+    with chromium() as browser, watched_page(browser) as page:
         yield page
-        browser.close()
-    assert complaints == []
 
 
 def console(url):
@@ -57,10 +49,10 @@ def console(url):
 
 def sign_in(page, process):
     page.goto(process.address)
-    expect(page.get_by_label("Token")).to_be_focused(timeout=30_000)  # It comes after the load.
+    expect(page.get_by_label("Token")).to_be_focused()  # It comes after the load.
     page.keyboard.type(process.output.partition("console stops: ")[2].split()[0])
     page.keyboard.press("Enter")
-    expect(page).to_have_title("Overview · Onceward", timeout=30_000)
+    expect(page).to_have_title("Overview · Onceward")
 
 
 def tab_to(page, name):
@@ -124,27 +116,6 @@ def test_a_crashed_charge_is_found_and_resolved(sqlite_url, tmp_path, page, sett
     assert (retry.status_code, retry.text) == (201, receipt)
     assert retry.headers["idempotent-replayed"] == "true"
     assert ledger.read_text() == "charged\n"
-
-
-def test_hostile_text_shows_as_text_and_fits_a_narrow_screen(sqlite_url, page):
-    key = HOSTILE + "w" * 200
-    with Onceward(sqlite_url) as once:
-        finished(once, "plain")
-        unknown(once, key, scope=("caller", key))
-        once.keys.release("plain", who=key, why=key, force=True)
-    process, port = console(sqlite_url)
-    with process:
-        page.set_viewport_size({"width": 340, "height": 700})
-        sign_in(page, process.wait_for_port(port))
-        for link in ["Usage", "Jobs", "Changes", "Overview", "Keys", "<script>", "Release…"]:
-            with page.expect_navigation():
-                page.get_by_role("link", name=link).first.click()
-            assert page.evaluate("document.documentElement.scrollWidth") == 340
-            assert page.locator("script").count() == 0
-        expect(page.locator("dd code")).to_contain_text(r"</script>\x1b[2J[red]\x00\u202e")
-        page.get_by_role("button", name="Sign out").click()
-        expect(page).to_have_title("Sign in · Onceward")
-        assert page.context.cookies() == []
 
 
 def test_sigterm_drains_a_request_in_flight(sqlite_url):

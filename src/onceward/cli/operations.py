@@ -22,6 +22,7 @@ _WHERE_TO_LOOK = {
     "unknown_keys": "onceward keys list --state unknown",
     "stored_errors": "onceward keys list --state failed",
     "discarded_job_requests": "onceward jobs discards",
+    "failed_jobs": "onceward jobs list --status failed",
     "dead_letters": "onceward events dead-letters",
     "unmatched_events": "onceward events usage",
     "conflicting_events": "onceward events conflicts",

@@ -2,103 +2,133 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from importlib import resources
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import BaseRoute, Route
 
-from onceward.console import pages
-from onceward.console.rendering import page, url
-from onceward.console.session import ROOT, Identify, Session, Sessions, read_form
+from onceward.console.forms import Actions, Form, check_csrf, read_form
+from onceward.console.pages import jobs, keys, letters, overview, search, usage
+from onceward.console.rendering import ROOT, render, url
+from onceward.console.session import OWN_ORG, Identify, Sessions
+from onceward.console.visit import View, Visit, address_of
 from onceward.errors import Forbidden, NotFound, OncewardError, Unauthorized
-from onceward.instance import Onceward
+from onceward.instance import Onceward, view_as
 from onceward.tokens import Scope
 
 log = logging.getLogger(__name__)
 
-Page = Callable[[Request, Session], Awaitable[Response]]
-Endpoint = Callable[[Request], Awaitable[Response]]
+_Serve = Callable[[Visit, Form], Awaitable[Response]]
 
 
 def console_routes(once: Onceward, identify: Identify) -> list[BaseRoute]:
-    sessions = Sessions(once, identify)
+    gate, actions = _Gate(Sessions(once, identify)), Actions(view_as(once, OWN_ORG))
+    views, forms = overview.VIEWS | search.VIEWS | keys.VIEWS, {**keys.ACTIONS}
+    if not once.store.backend.keys_only:
+        views |= usage.VIEWS | letters.VIEWS | jobs.VIEWS
+        forms |= usage.ACTIONS | letters.ACTIONS | jobs.ACTIONS
+    return [
+        *(gate.view(path, view) for path, view in views.items()),
+        *(
+            gate.route(path, partial(actions.serve, action), "admin", "GET", "POST")
+            for path, action in forms.items()
+        ),
+        *(Route(path, RedirectResponse(ROOT), methods=["GET"]) for path in ("/", url("/"))),
+        Route(url("/sign-in"), gate.sign_in, methods=["GET", "POST"]),
+        gate.route("/sign-out", gate.sign_out, "read", "POST"),
+        _asset("console.css", "text/css"),
+        _asset("icon.svg", "image/svg+xml"),
+        gate.view("/{rest:path}", _no_such_page),
+    ]
 
-    def signed_in(serve: Page, scope: Scope = "admin") -> Endpoint:
+
+class _Gate:
+    def __init__(self, sessions: Sessions) -> None:
+        self._sessions = sessions
+
+    def view(self, path: str, view: View) -> Route:
+        return self.route(path, lambda visit, form: view(visit), "read", "GET")
+
+    def route(self, path: str, serve: _Serve, scope: Scope, *methods: str) -> Route:
         async def endpoint(request: Request) -> Response:
-            session = None
+            visit, form = None, Form()
             try:
-                session = await sessions.resume(request)
-                session.access.require(scope)
-                return await serve(request, session)
+                form = await read_form(request)
+                visit = Visit(request, await self._sessions.resume(request))
+                visit.session.access.require(scope)
+                return await serve(visit, form)
             except Unauthorized:
-                return _to_sign_in(request)
+                return _ask_to_sign_in(request, form)
             except OncewardError as error:
-                return _failure(session, error)
+                return _failure(request, visit, form, error)
             except ClientDisconnect:
                 return Response(status_code=400)
 
-        return endpoint
+        return Route(url(path), endpoint, methods=list(methods))
 
-    async def sign_in(request: Request) -> Response:
+    async def sign_in(self, request: Request) -> Response:
         # Only a page of the console's own may follow, or a link could lead on to any site.
         rest = request.query_params.get("next", "")
         rest = rest if rest.startswith(("/", "?")) and ".." not in rest.partition("?")[0] else ""
-        if request.method != "POST":
-            return page("sign_in", None, next=rest or None, error="")
+        form = Form()
         try:
-            secret = (await read_form(request, None)).get("token", "").strip()
-            return await sessions.begin(request, RedirectResponse(ROOT + rest, 303), secret)
+            form = await read_form(request)
+            if "token" not in form:
+                return _sign_in_page(rest, form)
+            # With 307, the browser sends the fields that were kept on to their own page.
+            onward = RedirectResponse(ROOT + rest, 307 if _typed(form) else 303)
+            return await self._sessions.begin(request, onward, form["token"].strip())
         except (Unauthorized, Forbidden) as error:
             log.warning("A sign-in to the console was refused")
-            return page("sign_in", None, error.status, next=rest or None, error=str(error))
+            return _sign_in_page(rest, form, error)
         except OncewardError as error:
-            return _failure(None, error)
+            return _sign_in_page(rest, form, error)
         except ClientDisconnect:
             return Response(status_code=400)
 
-    async def sign_out(request: Request, session: Session) -> Response:
-        await read_form(request, session.csrf)
-        return await sessions.end(request, RedirectResponse(url("/sign-in"), 303))
-
-    beyond_keys = [
-        Route(url("/usage"), signed_in(pages.usage, "read")),
-        Route(url("/jobs"), signed_in(pages.jobs, "read")),
-    ]
-    return [
-        Route(ROOT, signed_in(pages.overview, "read")),
-        Route(url("/"), lambda request: RedirectResponse(ROOT)),
-        Route(url("/sign-in"), sign_in, methods=["GET", "POST"]),
-        Route(url("/sign-out"), signed_in(sign_out, "read"), methods=["POST"]),
-        Route(url("/search"), signed_in(pages.search, "read")),
-        Route(url("/keys"), signed_in(pages.keys, "read")),
-        Route(url("/keys/{action}"), signed_in(pages.confirm, "admin")),
-        Route(url("/keys/{action}"), signed_in(pages.settle, "admin"), methods=["POST"]),
-        Route(url("/changes"), signed_in(pages.changes, "read")),
-        *([] if once.store.backend.keys_only else beyond_keys),
-        _asset("console.css", "text/css"),
-        _asset("icon.svg", "image/svg+xml"),
-        Route(url("/{rest:path}"), signed_in(_no_such_page, "read")),
-    ]
+    async def sign_out(self, visit: Visit, form: Form) -> Response:
+        check_csrf(form, visit.session)
+        return await self._sessions.end(visit.request, RedirectResponse(url("/sign-in"), 303))
 
 
-def _to_sign_in(request: Request) -> Response:
-    query = request.url.query
-    rest = request.scope["path"].removeprefix(ROOT) + (f"?{query}" if query else "")
-    back_to = None if rest in ("", "/sign-out") else rest
-    return RedirectResponse(url("/sign-in", next=back_to), 303)
+def _ask_to_sign_in(request: Request, form: Form) -> Response:
+    rest = address_of(request).removeprefix(ROOT)
+    if _typed(form):
+        return _sign_in_page(rest, form)
+    return RedirectResponse(url("/sign-in", next=None if rest in ("", "/sign-out") else rest), 303)
 
 
-async def _no_such_page(request: Request, session: Session) -> Response:
+def _sign_in_page(rest: str, form: Form, error: OncewardError | None = None) -> Response:
+    status, message = (error.status, _message(error)) if error else (200, "")
+    return render("sign_in", status, next=rest or None, error=message, kept=_typed(form))
+
+
+def _typed(form: Form) -> list[tuple[str, str]]:
+    return [field for field in form.multi_items() if field[0] not in ("csrf", "token")]
+
+
+def _failure(request: Request, visit: Visit | None, form: Form, error: OncewardError) -> Response:
+    return render(
+        "failure",
+        error.status,
+        visit=visit,
+        message=_message(error),
+        form=form,
+        retry_at=address_of(request) if error.status >= 500 else None,
+    )
+
+
+def _message(error: OncewardError) -> str:
+    if error.status < 500:
+        return str(error)
+    log.warning("The console could not use the store: %s", error)  # It may name hosts and files.
+    return "The store cannot be used just now. The server's log has the cause."
+
+
+async def _no_such_page(visit: Visit) -> Response:
     raise NotFound("The console has no such page.")
-
-
-def _failure(session: Session | None, error: OncewardError) -> Response:
-    message = str(error)
-    if error.status >= 500:  # The cause may name hosts and files, which are for the log.
-        log.warning("The console could not use the store: %s", error)
-        message = "The store cannot be used just now. The server's log has the cause."
-    return page("failure", session, error.status, message=message)
 
 
 def _asset(name: str, media_type: str) -> Route:

@@ -1,7 +1,9 @@
 """Templates, and the headers that keep their pages to themselves."""
 
+import re
 from contextlib import suppress
 from datetime import datetime
+from decimal import Decimal
 from functools import cache
 from urllib.parse import urlencode
 
@@ -11,24 +13,26 @@ from markupsafe import Markup, escape
 from starlette.responses import HTMLResponse, Response
 
 from onceward import jsontext
-from onceward.console.session import ROOT, Session
 from onceward.operations.status import counted
 from onceward.operations.visible import body_text, visible, visible_lines
 
+ROOT = "/console"
+
 _SHOWN_CHARACTERS = 20_000
+_COMMAND = re.compile(r"`([^`]+)`")
 _HEADERS = {
     "content-security-policy": (
         "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; "
         "base-uri 'none'; frame-ancestors 'none'"
     ),
     "cache-control": "no-store",
-    "referrer-policy": "no-referrer",
+    "referrer-policy": "same-origin",
     "x-content-type-options": "nosniff",
 }
 
 
-def page(name: str, session: Session | None, status: int = 200, /, **values: object) -> Response:
-    html = _templates().get_template(f"{name}.html").render(session=session, **values)
+def render(template: str, status: int = 200, /, **values: object) -> Response:
+    html = _templates().get_template(f"{template}.html").render(values)
     return HTMLResponse(html, status, _HEADERS)
 
 
@@ -36,6 +40,10 @@ def url(path: str = "", /, **query: object) -> str:
     """Keys travel in the query, where any text survives. A form's field would alter some."""
     given = urlencode({name: value for name, value in query.items() if value is not None})
     return f"{ROOT}{path}{'?' if given else ''}{given}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 @cache
@@ -49,12 +57,15 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"counted": counted, "url": url}
+    environment.globals |= {"counted": counted, "url": url, "visit": None, "news": ""}
     environment.filters |= {
+        "as_typed": escape,
         "body_text": body_text,
-        "lines": _lines,
-        "number": "{:,}".format,
+        "json": lambda value, *cut: _pretty(jsontext.encode(value).decode(), *cut),
+        "number": _number,
+        "plural": plural,
         "pretty": _pretty,
+        "prose": _prose,
     }
     return environment
 
@@ -68,17 +79,22 @@ def _shown(value: object) -> object:
     return visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
-def _lines(text: str) -> Markup:
+def _number(value: int | Decimal) -> str:
+    return f"{Decimal(value):,f}"
+
+
+def _prose(message: str) -> Markup:
+    """Errors are written for a terminal too, with commands between backticks."""
+    return Markup(_COMMAND.sub(r"<code>\1</code>", str(escape(visible(message)))))
+
+
+def _pretty(text: str, length: int = _SHOWN_CHARACTERS) -> Markup:
+    """Text that may be JSON, indented and cut to a length that a page can carry."""
+    if len(text) > length:
+        rest = len(text) - length
+        text = f"{text[:length]}\n… and {rest:,} more characters"
+    else:
+        with suppress(ValueError):
+            jsontext.check_depth(text.encode())
+            text = msgspec.json.format(text)
     return escape(visible_lines(text.replace("\r\n", "\n")))
-
-
-def _pretty(value: object) -> Markup:
-    """A value, or text that may be JSON, indented and cut to a length that a page can carry."""
-    text = value if isinstance(value, str) else jsontext.encode(value).decode()
-    if len(text) > _SHOWN_CHARACTERS:
-        rest = len(text) - _SHOWN_CHARACTERS
-        return _lines(f"{text[:_SHOWN_CHARACTERS]}\n… and {rest:,} more characters")
-    with suppress(ValueError):
-        jsontext.check_depth(text.encode())
-        text = msgspec.json.format(text)
-    return _lines(text)

@@ -1,4 +1,4 @@
-"""Who is signed in, and whether a form really came from them.
+"""Who is signed in.
 
 The cookie is a random text that names a record in the store, so any worker can serve it and
 signing out ends it. The record leads to the token, which is checked on each request.
@@ -8,15 +8,13 @@ import hmac
 import secrets
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
-from urllib.parse import parse_qsl
 
 from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
-from onceward.errors import OncewardError, Unauthorized
-from onceward.http.asgi_io import read_body
-from onceward.http.body import Body
+from onceward.console.rendering import ROOT
+from onceward.errors import Unauthorized
 from onceward.instance import Onceward
 from onceward.keys.outcome import Outcome, encode_outcome
 from onceward.keys.request import DIGEST_BYTES, encode_label
@@ -28,19 +26,12 @@ from onceward.tokens import Access, Scope, hash_token
 #: Gives what the token with this hash may do, or raises `Unauthorized`.
 Identify = Callable[[bytes], Awaitable[Access]]
 
-ROOT = "/console"
+#: Sessions and forms are kept as keys, which every store holds and expires. No real org can have
+#: this name.
+OWN_ORG = ":console"
 
 _COOKIE = "onceward_console"
 _SESSION_SECONDS = 12 * 3600
-#: Larger results go through the CLI.
-_MAX_FORM_BYTES = 512 * 1024
-#: Sessions are kept as keys, which every store holds and expires. No real org can have this name.
-_ORG = ":console"
-
-
-class Forged(OncewardError):
-    code = "forged_request"
-    status = 403
 
 
 class Session(NamedTuple):
@@ -50,8 +41,8 @@ class Session(NamedTuple):
     csrf: str
 
     @property
-    def token_name(self) -> str:
-        return self.access.name
+    def beyond_keys(self) -> bool:
+        return not self.once.store.backend.keys_only
 
     def may(self, scope: Scope) -> bool:
         return self.access.may(scope)
@@ -76,7 +67,7 @@ class Sessions:
             )
 
         await self._once.store.write(keep)
-        return _with_cookie(request, response, cookie)
+        return set_cookie(request, response, _COOKIE, cookie, _SESSION_SECONDS)
 
     async def resume(self, request: Request) -> Session:
         """Raises `Unauthorized` if there is no session, or it or its token has ended."""
@@ -96,7 +87,7 @@ class Sessions:
                 tx.keys.release(claim.id, claim.owner)
 
         await self._once.store.write(forget)
-        return _with_cookie(request, response, "")
+        return set_cookie(request, response, _COOKIE, "", 0)
 
 
 def _derived(cookie: str, purpose: bytes) -> bytes:
@@ -114,28 +105,21 @@ def _masked(token_hash: bytes, cookie: str) -> bytes:
 
 def _claim(cookie: str, credentials: bytes) -> Claim:
     label, owner = encode_label(("session", "", "")), secrets.randbits(62) + 1
-    return Claim(_id(cookie), _ORG, label, bytes(DIGEST_BYTES), credentials, owner, MINUTE_MS)
+    return Claim(_id(cookie), OWN_ORG, label, bytes(DIGEST_BYTES), credentials, owner, MINUTE_MS)
 
 
-def _with_cookie(request: Request, response: Response, cookie: str) -> Response:
+def set_cookie(
+    request: Request, response: Response, name: str, value: str, seconds: int
+) -> Response:
+    # A proxy that ends TLS may not be trusted to say so, but the browser names its own origin.
+    origin = request.headers.get("origin", "")
     response.set_cookie(
-        _COOKIE,
-        cookie,
-        max_age=_SESSION_SECONDS if cookie else 0,
+        name,
+        value,
+        max_age=seconds,
         path=ROOT,
-        secure=request.url.scheme == "https",
+        secure=request.url.scheme == "https" or origin.startswith("https:"),
         httponly=True,
         samesite="lax",  # A link in an alert opens signed in. Other sites' forms carry no cookie.
     )
     return response
-
-
-async def read_form(request: Request, csrf: str | None) -> dict[str, str]:
-    """The fields of a form of our own. Only the sign-in form has no `csrf` to show."""
-    body = Body(_MAX_FORM_BYTES)
-    await read_body(request.receive, body.add)
-    form = dict(parse_qsl(body.open().read().decode(errors="replace")))
-    ours = request.headers.get("sec-fetch-site", "same-origin") in ("same-origin", "none")
-    if not ours or (csrf and not hmac.compare_digest(form.get("csrf", "").encode(), csrf.encode())):
-        raise Forged("This form did not come from your session, so nothing changed. Reload it.")
-    return form

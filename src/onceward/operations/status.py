@@ -10,8 +10,9 @@ from onceward.store.contract import Transaction
 from onceward.store.store import Store
 from onceward.times import DAY_MS, from_ms
 
-#: Discards and dead letters are counted up to this, which is plenty to call for a look.
+#: Some things are counted up to this, which is plenty to call for a look.
 MOST_COUNTED = 100
+_CAPPED = ("discarded_job_requests", "failed_jobs", "dead_letters")
 
 
 class Attention(Struct):
@@ -20,8 +21,9 @@ class Attention(Struct):
     unknown_keys: int
     #: Keys whose retries get an error.
     stored_errors: int
-    #: In the last 24 hours.
+    #: These two are of the last 24 hours.
     discarded_job_requests: int | None = None
+    failed_jobs: int | None = None
     dead_letters: int | None = None
     #: After a large import, the newest events may take a few minutes to be among them.
     unmatched_events: int | None = None
@@ -73,6 +75,7 @@ class Inspector:
                 since = from_ms(tx.now - DAY_MS)
                 discards = self._jobs.discards.within(tx, limit=MOST_COUNTED)
                 found.discarded_job_requests = sum(d.create_time > since for d in discards)
+                found.failed_jobs = self._jobs.count_failed.within(tx, MOST_COUNTED)
                 found.dead_letters = tx.dead_letters.count(org, MOST_COUNTED)
                 found.conflicting_events = tx.events.conflicts.count(org, tx.now - DAY_MS)
                 found.unmatched_events = tx.events.totals.count_unmatched(org, "")
@@ -97,5 +100,5 @@ class Inspector:
 
 def counted(name: str, count: int) -> str:
     """A field of `Attention`, for a person."""
-    capped = name in ("discarded_job_requests", "dead_letters") and count == MOST_COUNTED
+    capped = name in _CAPPED and count == MOST_COUNTED
     return f"{count:,}{'+' if capped else ''}"

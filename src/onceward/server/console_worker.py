@@ -4,8 +4,6 @@ import os
 
 import msgspec
 from starlette.applications import Starlette
-from starlette.responses import RedirectResponse
-from starlette.routing import Route
 
 from onceward.instance import Onceward
 from onceward.server.operator_routes import operator_routes
@@ -15,5 +13,4 @@ from onceward.server.worker import SETTINGS_VARIABLE
 
 def application() -> Starlette:
     settings = msgspec.json.decode(os.environ[SETTINGS_VARIABLE], type=Settings)
-    routes = operator_routes(Onceward(settings.url), settings)
-    return Starlette(routes=[*routes, Route("/", lambda request: RedirectResponse("/console"))])
+    return Starlette(routes=operator_routes(Onceward(settings.url), settings))

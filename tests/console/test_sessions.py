@@ -67,7 +67,7 @@ def test_signing_in_takes_the_scope_read(once, scope):
 def test_a_reader_may_look_but_every_action_is_refused(once):
     reader = signed_in(once, once.tokens.create(scopes=["read"])[1])
     actions = [
-        re.sub(r"{.*?}", "release", route.path)
+        route.path
         for route in reader.app.routes
         if "POST" in route.methods and not route.path.startswith(at("/sign-"))
     ]
