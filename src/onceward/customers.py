@@ -61,12 +61,10 @@ class Customers(Mechanism):
         details: Mapping[str, Any] | None = None,
     ) -> Customer:
         """Create a customer, or raise `AliasTaken` and create nothing."""
-        if not isinstance(name, str):
-            raise InvalidInput(f"name must be a string, not {type(name).__name__}.")
         now = from_ms(tx.now)
         customer = Customer(
             id=str(uuid4()),
-            name=check_text("name", name[:MAX_NAME_LENGTH], MAX_NAME_LENGTH),
+            name=_check_name(name),
             ingest_aliases=_check_aliases(ingest_aliases),
             custom_fields=_custom_fields.convert(custom_fields) if custom_fields else {},
             created_at=now,
@@ -105,6 +103,13 @@ class Customers(Mechanism):
             changes = {"added": _listed(added), "removed": _listed(removed)}
             audit.record(tx, self.org, "customer.aliases", id, who, why, **changes)
         customer.ingest_aliases = wanted
+        return self._save(tx, customer)
+
+    @writes
+    def set_name(self, tx: Transaction, id: str, name: str) -> Customer:
+        """Rename a customer, archived or not. A name is cut to 160 characters."""
+        customer = self._get(tx, id, lock=True)
+        customer.name = _check_name(name)
         return self._save(tx, customer)
 
     @writes
@@ -186,6 +191,11 @@ class Customers(Mechanism):
 def _listed(aliases: list[str]) -> str:
     more = len(aliases) - _ALIASES_RECORDED
     return ", ".join(aliases[:_ALIASES_RECORDED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _check_name(name: str) -> str:
+    cut = name[:MAX_NAME_LENGTH] if isinstance(name, str) else name
+    return check_text("name", cut, MAX_NAME_LENGTH)
 
 
 def _check_aliases(aliases: Sequence[str]) -> list[str]:

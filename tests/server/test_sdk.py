@@ -294,7 +294,7 @@ def test_what_onceward_lacks_is_a_clear_404(v1, customer_id):
     for call in [
         lambda: v1.billable_metrics.list(),
         lambda: v1.customers.invoices.list(customer_id=customer_id),
-        lambda: v1.customers.set_name(customer_id=customer_id, name="New"),
+        lambda: v1.customers.update_config(customer_id=customer_id),
         lambda: v1.customers.retrieve_billing_configurations(customer_id=customer_id),
         lambda: v1.contracts.amend(customer_id=customer_id, contract_id="c", starting_at=JAN),
     ]:
@@ -305,3 +305,49 @@ def test_what_onceward_lacks_is_a_clear_404(v1, customer_id):
 def test_a_wrong_token_is_refused(shared_server):
     with sdk_at(shared_server.address, "wrong") as sdk, pytest.raises(AuthenticationError):
         sdk.v1.customers.list()
+
+
+def test_a_customer_is_renamed(v1, customer_id):
+    assert v1.customers.set_name(customer_id=customer_id, name="é" * 200).data.name == "é" * 160
+    read = v1.customers.retrieve(customer_id=customer_id).data
+    assert (read.name, read.ingest_aliases) == ("é" * 160, ["acme"])
+    with pytest.raises(NotFoundError):
+        v1.customers.set_name(customer_id="nobody", name="New")
+
+
+def test_an_archived_contract_is_hidden_and_final_and_keeps_its_key(v1, v2, customer_id):
+    owner = {"customer_id": customer_id}
+    terms = owner | {"starting_at": JAN, "credits": [BALANCE]}
+    id = v1.contracts.create(**terms, uniqueness_key="first").data.id
+    other = v1.contracts.create(**terms).data.id
+    for _ in range(2):
+        assert v1.contracts.archive(**owner, contract_id=id, void_invoices=True).data.id == id
+
+    assert ids(v2.contracts.list(**owner)) == [other]
+    assert v1.contracts.retrieve(**owner, contract_id=id).data.archived_at
+    assert ids(v2.contracts.list(**owner, include_archived=True)) == [id, other]
+    credits = v1.customers.credits.list(**owner, include_contract_credits=True)
+    assert [credit.contract.id for credit in credits] == [other]
+    with pytest.raises(BadRequestError, match="archived"):
+        v2.contracts.edit(**owner, contract_id=id, add_credits=[BALANCE])
+    with pytest.raises(ConflictError):
+        v1.contracts.create(**terms, uniqueness_key="first")
+    stranger = v1.customers.create(name="Stranger").data.id
+    with pytest.raises(NotFoundError):
+        v1.contracts.archive(customer_id=stranger, contract_id=other, void_invoices=False)
+
+
+def test_a_customers_alerts_are_listed_in_pages(v1, customer_id):
+    def listed(**filters):
+        return [
+            each.alert.id for each in v1.customers.alerts.list(customer_id=customer_id, **filters)
+        ]
+
+    v1.alerts.create(**ALERT, customer_id=v1.customers.create(name="Other").data.id)
+    for_all = v1.alerts.create(**ALERT).data.id
+    archived, *own = [v1.alerts.create(**ALERT, customer_id=customer_id).data.id for _ in range(30)]
+    v1.alerts.archive(id=archived)
+
+    assert v1.customers.alerts.list(customer_id=customer_id).next_page
+    assert listed() == [for_all, *own]
+    assert listed(alert_statuses=["ARCHIVED", "DISABLED"]) == [archived]

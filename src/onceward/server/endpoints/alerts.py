@@ -1,5 +1,6 @@
 """Metronome's endpoints for alerts. They are stored and read back, and never evaluated."""
 
+from itertools import chain
 from typing import Literal
 
 from msgspec import Struct
@@ -8,7 +9,7 @@ from onceward.resources import ALERT
 from onceward.server.api import Api
 from onceward.server.call import Call
 from onceward.server.metronome.account import Account
-from onceward.server.metronome.records import Records
+from onceward.server.metronome.records import Records, first_page, skip_to
 from onceward.server.metronome.shapes import ById, Json, Name, Number, UniquenessKey, Written
 from onceward.server.metronome.term_shapes import AccessType
 from onceward.server.metronome.terms import stamp, with_references
@@ -16,6 +17,8 @@ from onceward.store.contract import Transaction
 from onceward.times import from_ms
 
 api = Api()
+
+_PAGE_SIZE = 25
 
 AlertType = Literal[
     "invoice_total_reached",
@@ -90,7 +93,35 @@ class GetAlert(Struct):
 def get_alert(call: Call, tx: Transaction, body: GetAlert) -> object:
     """Read an alert that applies to a customer."""
     customer = call.once.customers.get.within(tx, body.customer_id)
-    alert = Records(call, tx).get(ALERT, body.alert_id, customer.id)
-    alert["status"] = "archived" if "archived_at" in alert else "enabled"
-    alert["updated_at"] = alert.get("archived_at", alert["created_at"])
-    return {"data": {"alert": alert, "customer_status": None}}
+    return {"data": _shown(Records(call, tx).get(ALERT, body.alert_id, customer.id))}
+
+
+class ListAlerts(Struct):
+    customer_id: str
+    #: No alert here is ever disabled.
+    alert_statuses: list[Literal["ENABLED", "DISABLED", "ARCHIVED"]] | None = None
+
+
+@api.post("/v1/customer-alerts/list", ListAlerts, writes=False, scope="read")
+def list_alerts(call: Call, tx: Transaction, body: ListAlerts) -> object:
+    """List the alerts for every customer and then this one's own. `next_page` goes in the query."""
+    customer = call.once.customers.get.within(tx, body.customer_id)
+    records = Records(call, tx)
+    alerts = chain(records.each(ALERT, None), records.each(ALERT, customer.id))
+    statuses = body.alert_statuses or ["ENABLED"]
+    page, cursor = first_page(
+        skip_to(call.query.get("next_page"), alerts),
+        lambda alert: _status_of(alert).upper() in statuses,
+        _PAGE_SIZE,
+    )
+    return {"data": list(map(_shown, page)), "next_page": cursor}
+
+
+def _status_of(alert: Json) -> str:
+    return "archived" if "archived_at" in alert else "enabled"
+
+
+def _shown(alert: Json) -> Json:
+    updated_at = alert.get("archived_at", alert["created_at"])
+    state = {"status": _status_of(alert), "updated_at": updated_at}
+    return {"alert": alert | state, "customer_status": None}

@@ -12,7 +12,7 @@ from onceward.server.metronome.account import Account
 from onceward.server.metronome.contract_shapes import CreateContract, EditContract
 from onceward.server.metronome.edits import complete_edit
 from onceward.server.metronome.records import CONTRACT, first_page, skip_to, time_of
-from onceward.server.metronome.shapes import Json, Read, Time
+from onceward.server.metronome.shapes import Json, Read, Time, Written
 from onceward.server.metronome.terms import complete_contract, stamp
 from onceward.store.contract import Transaction
 from onceward.times import from_ms
@@ -71,6 +71,21 @@ def edit_contract(call: Call, tx: Transaction, body: EditContract) -> object:
     members = complete_edit(body.as_json(), stamp(from_ms(tx.now), call.actor), first)
     edit = account.edit(first, members)
     return {"data": {"id": edit["id"], "edit": edit}}
+
+
+class ArchiveContract(Written):
+    customer_id: str
+    contract_id: str
+    #: There are no invoices here, so it changes nothing.
+    void_invoices: bool
+
+
+@api.post("/v1/contracts/archive", ArchiveContract, scope="admin")
+def archive_contract(call: Call, tx: Transaction, body: ArchiveContract) -> object:
+    """Archive a contract for good, with its commits and credits. Its uniqueness key stays used."""
+    id = Account(call, tx, body.customer_id).contract(body.contract_id)["id"]
+    call.once.resources.archive.within(tx, id)
+    return {"data": {"id": id}}
 
 
 class GetContract(Read):

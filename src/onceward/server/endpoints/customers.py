@@ -100,6 +100,17 @@ def set_ingest_aliases(call: Call, tx: Transaction, body: SetIngestAliases) -> o
     return {}
 
 
+class SetName(Written):
+    name: Name
+
+
+@api.post("/v1/customers/{customer_id}/setName", SetName, scope="admin")
+def set_name(call: Call, tx: Transaction, body: SetName) -> object:
+    """Rename a customer."""
+    id = call.path_params["customer_id"]
+    return {"data": _shown(call.once.customers.set_name.within(tx, id, body.name))}
+
+
 def _shown(customer: Customer) -> Json:
     return customer.details | {
         "id": customer.id,

@@ -37,6 +37,8 @@ class Account:
     def edit(self, first: Json, members: Json) -> Json:
         """Record an edit of a locked contract. If it does not fit, this raises and so undoes it."""
         edit = self.create(CONTRACT_EDIT, members, first["id"])
+        if "archived_at" in first:
+            raise InvalidInput(f"The contract {first['id']} is archived, so it cannot change.")
         earlier = (other for other in self.edits(first) if other["id"] != edit["id"])
         self._parts_of(first).apply(edit, earlier)
         return edit

@@ -42,7 +42,7 @@ class Records:
             raise NotFound(f"The {kind} {id} belongs to another customer. Check `customer_id`.")
         raise NotFound(f"No {kind} has the id {id!r:.200}.")
 
-    def each(self, kind: str, parent: str) -> Iterator[Json]:
+    def each(self, kind: str, parent: str | None) -> Iterator[Json]:
         """Oldest first."""
         after: str | None = ""
         while after is not None:
