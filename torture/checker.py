@@ -2,8 +2,6 @@
 
 from collections import Counter, defaultdict
 
-from onceward.keys.request import decode_label
-from onceward.waiting import run_blocking
 from torture.clients import UNKNOWN, route_of
 from torture.target import read_ledger
 
@@ -121,9 +119,12 @@ class Checker:
             cursor = page.next
 
     def _keys(self, state):
-        store = self._stage.once.store
-        rows = run_blocking(store.read(lambda tx: tx.keys.browse("default", state, 1_000_000)))
-        return {decode_label(row.label)[2] for row in rows}
+        keys, cursor = set(), ""
+        while cursor is not None:
+            page = self._stage.once.keys.list(state, 10_000, after=cursor)
+            keys |= {key.key for key in page}
+            cursor = page.next
+        return keys
 
 
 def _from(reply, nonces):

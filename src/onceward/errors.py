@@ -125,6 +125,11 @@ class PreviousAttemptFailed(OncewardError):
 
     code = "previous_attempt_failed"
 
+    def __init__(self, message: str, error_type: str | None = None) -> None:
+        super().__init__(message)
+        #: The name of the first exception's type, such as "CardDeclined". None if it was not kept.
+        self.error_type = error_type
+
 
 class Taken(Conflict):
     """A name that must be unique belongs to the record `conflicting_id`."""

@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from onceward.forking import around_fork, notice_fork
+from onceward.tracing import tell_span
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,8 @@ class Meter:
         if not self.pending:
             self.pending = True
             self._on_pending()
+        if org:
+            tell_span(mechanism, outcome, times)
         if self._on_metric and org:
             labels = {"org": org, "mechanism": mechanism, "outcome": outcome}
             self.emit(Metric("onceward_outcomes_total", times, labels))

@@ -3,7 +3,7 @@
 import pytest
 
 from onceward.store.contract import Mode
-from onceward.store.tables.keys import Claim, Completion, KeyRecord, Lease
+from onceward.store.tables.keys import Claim, Completion, KeyRecord, KeyScan, Lease
 
 A, B = b"aaaaaa" + b"\x00" * 10, b"bbbbbb" + b"\xff" * 10
 
@@ -152,13 +152,13 @@ def test_operators_list_and_find_keys_within_one_org(keys, keys_clock):
     for state, ids in {
         "running": [twin],
         "unknown": [A],
-        "done": [failed, B],
+        "done": [B],
         "failed": [failed],
     }.items():
-        assert [row.id for row in keys.browse("acme", state, 10)] == ids
+        assert [row.id for _, row in keys.browse(KeyScan("acme", state, 10)).rows] == ids
         assert keys.count("acme", state) == len(ids)
     assert {row.id: row.lapsed for row in keys.find("acme", A[:6], 10)} == {A: True, twin: False}
     assert keys.find("other", A[:6], 10) == []
-    [row] = keys.browse("acme", "done", 1)
+    [(_, row)] = keys.browse(KeyScan("acme", "failed", 1)).rows
     assert (row.label, row.owner, row.failed) == (b"label\x00", 3, True)
     assert (row.finished_at - row.started_at, row.expires_at - row.finished_at) == (31_000, 60_000)

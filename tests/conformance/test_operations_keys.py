@@ -33,7 +33,7 @@ def test_lists_put_what_needs_a_person_first(keys_once, keys_clock):
     assert keys_once.keys.get("paid").outcome == OK
     assert keys_once.org("other").keys.list() == []
     status = keys_once.status()
-    assert status.keys == {"running": 1, "unknown": 1, "done": 2}
+    assert status.keys == {"running": 1, "unknown": 1, "done": 1}
     assert (status.attention.unknown_keys, status.attention.stored_errors) == (1, 1)
 
 
@@ -49,7 +49,10 @@ def test_a_resolved_key_replays_its_result_exactly_and_is_on_record(keys_once, k
     assert dict(replay.headers)[b"content-length"] == b"%d" % len(replay.body)
     assert keys_once.changes.list() == keys_once.changes.list(HOSTILE) == [change]
     assert (change.action, change.who, change.why) == ("key.resolve", "on call", HOSTILE)
-    assert change.details == {"scope": "caller:alice", "was": "unknown", "started": started}
+    was = {"scope": "caller:alice", "was": "unknown", "started": started}
+    assert (
+        change.details.items() >= {**was, "status": "201", "result": replay.body.decode()}.items()
+    )
     assert keys_once.changes.list("another") == keys_once.org("other").changes.list() == []
 
 

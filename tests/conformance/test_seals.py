@@ -10,6 +10,7 @@ import pytest
 from onceward import Onceward, StoreUnavailable
 from onceward.keys.outcome import Outcome
 from onceward.store.contract import Mode, Seal
+from onceward.store.tables.keys import KeyScan
 from onceward.store.urls import open_backend
 from onceward.waiting import run_blocking
 from tests.support.counting import begin, runs
@@ -59,7 +60,8 @@ def test_the_mover_reads_and_writes_through_the_seal(keys_url, keys_once):
     run_blocking(begin(keys_once, "running"))
     with mover_of(keys_url) as mover:
         mover.seal(Seal(NOTE))
-        [row] = mover.run(Mode.READ, lambda tx: tx.keys.browse("default", "running", 10))
+        scan = KeyScan("default", "running", 10)
+        [(_, row)] = mover.run(Mode.READ, lambda tx: tx.keys.browse(scan)).rows
         assert mover.run(Mode.STATEMENTS, lambda tx: tx.keys.release(row.id, row.owner))
         with refused():
             runs(keys_once, ["running"])

@@ -8,7 +8,7 @@ from hypothesis.stateful import initialize, invariant, rule
 
 from onceward.keys.request import key_id
 from onceward.store.contract import Mode
-from onceward.store.tables.keys import Claim, Completion, KeyRecord, Lease
+from onceward.store.tables.keys import Claim, Completion, KeyRecord, KeyScan, Lease
 from tests.models.machine import StoreMachine, check, orgs
 
 LEASE_MS, RETENTION_MS = 1000, 2000
@@ -149,10 +149,10 @@ class KeyTableMachine(StoreMachine):
         for id, row in self.rows.items():
             if row.claim.org == org and (record := self.record(id)):
                 unfinished = "unknown" if record.lapsed else "running"
-                expected[unfinished if row.outcome is None else "done"].add(id)
-                if row.failed:
-                    expected["failed"].add(id)
-        listed = self.table(lambda k: {s: {r.id for r in k.browse(org, s, 9)} for s in expected})
+                finished = "failed" if row.failed else "done"
+                expected[unfinished if row.outcome is None else finished].add(id)
+        scans = [KeyScan(org, state, 9) for state in expected]
+        listed = self.table(lambda k: {s.state: {r.id for _, r in k.browse(s).rows} for s in scans})
         assert listed == expected
         counts = self.table(lambda keys: [keys.count(org, state) for state in expected])
         assert counts == [len(ids) for ids in expected.values()]

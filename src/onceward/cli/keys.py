@@ -174,4 +174,4 @@ def _fields(key: Key) -> dict[str, Any]:
     fields = msgspec.structs.asdict(key)
     if outcome := fields.pop("outcome"):
         fields["outcome"] = {"status": outcome.status, "body": body_text(outcome)}
-    return fields
+    return {name: value for name, value in fields.items() if name not in ("steps", "reply")}

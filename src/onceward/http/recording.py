@@ -113,7 +113,7 @@ class Recording:
         if self._rules.frees_key(status, self._headers):
             attempt.release()
         elif (status >= 500 or status in _RETRIED_BY_CLIENTS) and not (
-            attempt.released or attempt.ended
+            attempt.ended or (attempt.may_be_retried if status >= 500 else attempt.released)
         ):
             headers = [*(h for h in headers if h[0].lower() != NEVER_RETRY[0]), NEVER_RETRY]
             self._headers = end_to_end(headers, _NEVER_STORED)

@@ -1,75 +1,40 @@
 """The one run of guarded work that holds a key."""
 
 import logging
-from contextvars import ContextVar
-from enum import Enum
-from typing import Any, Final
+from typing import Any
 
 from msgspec.structs import replace
 
-from onceward.errors import ConfigurationError, OncewardError, OutcomeUnknown
-from onceward.fingerprint import derive_key
-from onceward.keys.details import decode_details, encode_details
+from onceward.errors import OncewardError, OutcomeUnknown, StoreUnavailable
+from onceward.keys.details import Details, add_notes, decode_details, encode_details
+from onceward.keys.journal import Journal
 from onceward.keys.keeper import LeaseKeeper
 from onceward.keys.outcome import Outcome, encode_outcome
 from onceward.keys.policy import KeyPolicy
 from onceward.keys.request import KeyRequest
-from onceward.keys.steps import AMEND, FINISH, RELEASE, STOP
+from onceward.keys.steps import AMEND, FINISH, RELEASE, STOP, Withdrawal
+from onceward.keys.warnings import warn_unknown
+from onceward.keys.work import RERUN, Guarded, Halt, Trouble, current, guarded
 from onceward.store.store import Step, Store
 from onceward.store.tables.keys import Claim, Completion
+
+__all__ = ["RERUN", "Attempt", "Guarded", "completion", "current", "guarded", "too_late_to_rerun"]
 
 log = logging.getLogger(__name__)
 
 
-class Rerun(Enum):
-    RERUN = "rerun"
-
-
-#: What an `on_crash` callback returns once it knows that the lost attempt had no effect.
-RERUN: Final = Rerun.RERUN
-
-
-class Guarded:
-    """What `current()` shows to guarded work."""
-
-    __slots__ = ("_seed", "key", "origin", "released", "reruns_for_ms")
-
-    def __init__(self, key: str | None, seed: bytes) -> None:
-        #: None in a request that came without a key.
-        self.key = key
-        self.released = False
-        #: The HTTP request that this work is for, if it has a key.
-        self.origin: KeyRequest | None = None
-        #: How long this work, or any around it, may be run again by itself.
-        self.reruns_for_ms = 0
-        self._seed = seed
-
-    def derive_key(self, *parts: object) -> str:
-        """A key for a downstream call, the same in every attempt at this work."""
-        return derive_key(self._seed, *parts)
-
-    def release(self) -> None:
-        """Declare that nothing has happened. When this attempt ends, a retry may run afresh."""
-        self.released = True
-
-
-guarded: ContextVar[Guarded | None] = ContextVar("onceward_guarded", default=None)
-
-
-def current() -> Guarded:
-    """The guarded work that this code runs in."""
-    if (work := guarded.get()) is None:
-        raise ConfigurationError(
-            "current() works only inside guarded work. In a new thread, pass its value along."
-        )
-    return work
-
-
-def completion(claim: Claim, policy: KeyPolicy, outcome: Outcome) -> Completion:
+def completion(
+    claim: Claim, policy: KeyPolicy, outcome: Outcome, work: Guarded | None = None
+) -> Completion:
+    """`work` is what ran in the key's own transaction, whose notes are stored only now."""
     if not policy.store_result:
         outcome = Outcome(outcome.status, [], None)
     stored = encode_outcome(outcome)
-    return Completion(claim.id, claim.owner, stored, outcome.failed, policy.retention_ms)
+    done = Completion(claim.id, claim.owner, stored, outcome.failed, policy.retention_ms)
+    if work and work._notes:
+        add_notes(details := decode_details(claim.details), work._notes)
+        done.details = encode_details(details)
+    return done
 
 
 class Attempt(Guarded):
@@ -79,8 +44,8 @@ class Attempt(Guarded):
     """
 
     __slots__ = (
-        *("_keeper", "_last_write", "_store", "age_ms", "begun", "claim", "ended", "may_hold"),
-        *("policy", "request"),
+        *("_journal", "_keeper", "_last_write", "_store", "age_ms", "begun", "claim", "ended"),
+        *("may_hold", "policy", "replaced", "request"),
     )
 
     def __init__(
@@ -100,16 +65,30 @@ class Attempt(Guarded):
         #: Whether the work may have had an effect.
         self.begun = False
         self.ended = False
-        #: How long before it took the key over the first attempt began.
+        #: The details of the unfinished work that it takes over, and how long ago that began.
+        self.replaced: Details | None = None
         self.age_ms = 0
         self._store = store
         self._keeper = keeper
+        self._journal: Journal | None = None
         self._last_write: tuple[Step[Any, bool], object] | None = None
 
     @property
     def recovering(self) -> bool:
         """Whether it took the key over from an attempt whose outcome is unknown."""
-        return self.claim.replaces_lapsed is not None
+        return self.replaced is not None and not self.replaced.awaits_retry
+
+    @property
+    def may_be_retried(self) -> bool:
+        """Whether a retry would run, if this attempt failed now."""
+        halt = self._worst_halt()
+        return self.released or (halt is not None and self._resumes_after(halt))
+
+    def take_over(self, replaced: Details | None, age_ms: int) -> None:
+        """Say whose place its claim will take. Their notes are carried on."""
+        self.replaced, self.age_ms = replaced, age_ms
+        if replaced and replaced.notes:
+            self._change_details(notes=replaced.notes, note_tags=replaced.note_tags)
 
     def check_rerun(self) -> None:
         """Call it when an `on_crash` callback answers `RERUN`."""
@@ -125,12 +104,14 @@ class Attempt(Guarded):
         """Record the outcome, or free the key if it was released. A store fault is not raised."""
         if self.ended:
             return
-        if self.released:
-            self._last_write = RELEASE, self.claim
-        else:
-            self._last_write = FINISH, completion(self.claim, self.policy, outcome)
-        self.ended = True
         try:
+            if self._journal or self._halts or self.replaced:
+                self._last_write = await self._write_after_steps(outcome)
+            elif self.released:
+                self._last_write = RELEASE, self.claim
+            else:
+                self._last_write = FINISH, completion(self.claim, self.policy, outcome)
+            self.ended = True
             if not await self._store.submit(*self._last_write) and not self.released:
                 log.warning(
                     "An attempt outlived its lease and lost its key. It may have run twice."
@@ -151,11 +132,65 @@ class Attempt(Guarded):
         if self._last_write:
             self._keeper.owe(*self._last_write)
         elif self.begun:
-            self._change_details(cause=cause)
-            self._keeper.owe(STOP, self.claim)
+            self._keeper.owe(*self._stop(cause))
         else:
-            self._keeper.withdraw(self.claim)
+            if self.replaced:
+                self.claim.details = encode_details(self.replaced)
+            self._keeper.withdraw(Withdrawal(self.claim, restores=self.replaced is not None))
         self.may_hold = False
+
+    async def _write_after_steps(self, outcome: Outcome) -> tuple[Step[Any, bool], object]:
+        journal = self._open_journal()
+        if not self._inside and not await journal.drain():
+            return self._stop("The work ended while one of its steps was still running.")
+        halt = self._worst_halt()
+        fails = outcome.failed or self.released
+        if halt and halt.trouble >= (Trouble.IN_DOUBT if fails else Trouble.BLOCKING):
+            return self._stop(halt.cause)
+        if fails and self.may_be_retried:
+            self.released = True
+            if not await self._had_steps(journal):
+                return RELEASE, self.claim
+            cause = halt.cause if halt else "The work was released after some of its steps."
+            return self._stop(f"{cause} A retry goes on from there.", awaits_retry=True)
+        done = completion(self.claim, self.policy, outcome)
+        if not self._inside and await self._had_steps(journal):
+            self._change_details(had_steps=True)
+            done.details, done.steps = self.claim.details, journal.prefix
+        return FINISH, done
+
+    async def _had_steps(self, journal: Journal) -> bool:
+        try:
+            return await journal.has_effects(self._inside)
+        except StoreUnavailable:
+            return True
+
+    def _resumes_after(self, halt: Halt) -> bool:
+        return halt.trouble is Trouble.PASSING and self.policy.reruns
+
+    def _stop(self, cause: str, *, awaits_retry: bool = False) -> tuple[Step[Any, bool], object]:
+        self._change_details(cause=cause, awaits_retry=awaits_retry)
+        if not awaits_retry and not self._inside:
+            warn_unknown(self.claim.org, self.claim.label, decode_details(self.claim.details))
+        return STOP, self.claim
+
+    def _open_journal(self) -> Journal:
+        if self._journal is None:
+            claim, resumed = self.claim, self.replaced is not None
+            journal = Journal(self._store, claim.org, claim.id, self.policy, resumed=resumed)
+            self._journal = self._journal or journal  # Another thread's step may have come first.
+        return self._journal
+
+    async def _store_notes(self) -> None:
+        details = decode_details(self.claim.details)
+        add_notes(details, self._notes or {})
+        try:
+            stored = await self.amend(notes=details.notes, note_tags=details.note_tags)
+        except StoreUnavailable:
+            self._halt(None, Trouble.PASSING, "The store was unavailable.")
+            raise
+        if not stored:
+            log.warning("A note came after its attempt had ended or lost its key, and is not kept")
 
     def _change_details(self, **changes: object) -> None:
         self.claim.details = encode_details(replace(decode_details(self.claim.details), **changes))

@@ -2,27 +2,54 @@
 
 import functools
 import inspect
+import os
 import sys
 import types
 import typing
 from collections.abc import Callable, Collection, Coroutine, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar, Unpack, cast
+from typing import Any, TypeVar, Unpack
+
+from msgspec import Struct
 
 from onceward.errors import ConfigurationError, OutcomeUnknown
 from onceward.keys.arguments import Arguments, Key, Parameters, key_text
-from onceward.keys.attempt import RERUN, Attempt, Guarded, guarded
+from onceward.keys.attempt import Attempt
+from onceward.keys.details import Details
 from onceward.keys.engine import KeyEngine
+from onceward.keys.failures import ExceptionKinds, ExceptionTypes, exception_kinds, failure
 from onceward.keys.nesting import nested
-from onceward.keys.policy import KeyOptions, KeyPolicy
+from onceward.keys.policy import KeyOptions, KeyPolicy, OnCrash
 from onceward.keys.request import MAX_KEY_LENGTH, KeyRequest
-from onceward.keys.results import NOT_STORED, Results, failure
+from onceward.keys.results import NOT_STORED, Results
+from onceward.keys.stepping import (
+    StepAttempt,
+    check_step_name,
+    enclosing_work,
+    step_policy,
+    step_request,
+    take_place,
+)
+from onceward.keys.work import RERUN, Guarded, guarded
 from onceward.mechanism import check_text, is_async
 from onceward.waiting import run_blocking
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-ExceptionTypes = type[Exception] | tuple[type[Exception], ...]
+
+class _Declared(Struct):
+    """What a decorator was told."""
+
+    engine: KeyEngine
+    name: str
+    policy: KeyPolicy
+    retry_on: ExceptionKinds
+    reraise: ExceptionKinds
+    ignore: Collection[str]
+    #: The names that were visible where the function was defined.
+    scope: dict[str, Any]
+    #: None for a step.
+    key: Callable[..., Key] | None = None
 
 
 class Idempotent:
@@ -35,6 +62,7 @@ class Idempotent:
         *,
         key: Callable[..., Key],
         retry_on: ExceptionTypes = (),
+        reraise: ExceptionTypes = (),
         ignore: Collection[str] = (),
         **options: Unpack[KeyOptions],
     ) -> Callable[[F], F]:
@@ -42,75 +70,105 @@ class Idempotent:
 
         `name` scopes the keys, so it must stay the same when the function moves. `key` takes the
         function's arguments. The exceptions in `retry_on` mean that nothing happened, and free
-        the key. The arguments in `ignore` may differ between retries.
+        the key. Those in `reraise` are raised again by a repeat, in place of
+        `PreviousAttemptFailed`. The arguments in `ignore` may differ between retries.
         """
         check_text("The operation's name", name, MAX_KEY_LENGTH)
         if not callable(key):
             raise ConfigurationError("key= must be a function, such as lambda order: order.id.")
-        kinds = tuple(retry_on) if isinstance(retry_on, Collection) else (retry_on,)
-        if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
-            raise ConfigurationError(f"retry_on must hold kinds of Exception, not {retry_on!r}.")
-        policy = KeyPolicy(**options)
+        kinds = exception_kinds("retry_on", retry_on), exception_kinds("reraise", reraise)
         scope = sys._getframe(1).f_locals
+        declared = _Declared(self._engine, name, KeyPolicy(**options), *kinds, ignore, scope, key)
+        return functools.partial(_decorate, declared)
 
-        def decorate(function: Any) -> Any:
-            if isinstance(function, classmethod | staticmethod):
-                return type(function)(decorate(function.__func__))
-            if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-                raise ConfigurationError(
-                    f"{name!r} is a generator, whose work happens after its call has returned. "
-                    "Guard a function that returns a list, or the work for each item."
-                )
-            guard = _Guard(self._engine, name, function, key, ignore, kinds, policy, scope)
-            shell = _async_shell if is_async(function) else _blocking_shell
-            return functools.wraps(function)(shell(guard, function))
 
-        return decorate
+class StepDecorator:
+    def __init__(self, engine: KeyEngine) -> None:
+        self._engine = engine
+
+    def __call__(
+        self,
+        name: str,
+        *,
+        on_crash: OnCrash = "hold",
+        retry_on: ExceptionTypes = (),
+        reraise: ExceptionTypes = (),
+        ignore: Collection[str] = (),
+        store_result: bool = True,
+    ) -> Callable[[F], F]:
+        """Run the function once for each place where guarded work calls it.
+
+        When that work resumes, a finished step gives its result again and does not run. The
+        options are those of `idempotent`: `on_crash` says what follows a crash inside this step.
+        """
+        policy = KeyPolicy(on_crash=on_crash, store_result=store_result)
+        kinds = exception_kinds("retry_on", retry_on), exception_kinds("reraise", reraise)
+        scope = sys._getframe(1).f_locals
+        declared = _Declared(self._engine, check_step_name(name), policy, *kinds, ignore, scope)
+        return functools.partial(_decorate, declared)
+
+
+def _decorate(declared: _Declared, function: Any) -> Any:
+    if isinstance(function, classmethod | staticmethod):
+        return type(function)(_decorate(declared, function.__func__))
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise ConfigurationError(
+            f"{declared.name!r} is a generator, whose work happens after its call has returned. "
+            "Guard a function that returns a list, or the work for each item."
+        )
+    guard = _Guard(declared, function)
+    shell = _async_shell if is_async(function) else _blocking_shell
+    return functools.wraps(function)(shell(guard, function))
 
 
 class _Guard:
     """The decisions about one function. The two shells below only call and wait."""
 
-    def __init__(
-        self,
-        engine: KeyEngine,
-        name: str,
-        function: Callable[..., Any],
-        key: Callable[..., Key],
-        ignore: Collection[str],
-        retry_on: tuple[type[Exception], ...],
-        policy: KeyPolicy,
-        scope: dict[str, Any],
-    ) -> None:
+    def __init__(self, declared: _Declared, function: Callable[..., Any]) -> None:
+        name, policy = declared.name, declared.policy
         if policy.reconcile and is_async(policy.reconcile) and not is_async(function):
             raise ConfigurationError(f"{name!r} is not async, so its on_crash must not be either.")
-        self._engine = engine
+        self._engine = declared.engine
         self._name = name
         self._function = function
-        self._retry_on = retry_on
+        self._retry_on = declared.retry_on
+        self._reraise = declared.reraise
         self._policy = policy
-        self._parameters = Parameters(function, ignore)
-        self._key_of = self._parameters.adapt(key)
-        self._results: Results | None = None
-        self._local_types = _local_types(function, scope)
-        self.acquire = engine.acquire
+        self._parameters = Parameters(function, declared.ignore)
+        self._key_of = declared.key and self._parameters.adapt(declared.key)
+        self._local_types = _local_types(function, declared.scope)
+        self.acquire = declared.engine.acquire
         self.bind = self._parameters.bind
         self.reconcile = policy.reconcile and self._parameters.adapt(policy.reconcile)
 
-    def new_attempt(self, arguments: Arguments, outer: Guarded | None) -> Attempt:
-        if self._results is None:  # Only now, since the annotation may name a later class.
-            self._results = Results(self._name, self._return_type())
+    @functools.cached_property
+    def results(self) -> Results:
+        """Made at the first call, since the annotation may name a later class."""
+        return Results(self._name, self._return_type(), self._reraise)
+
+    def new_attempt(self, arguments: Arguments, outer: Guarded | None) -> Attempt | None:
+        """None for a step."""
+        if self._key_of is None:
+            return None
+        details = Details(returns=self.results.outline)
         label = "function", self._name, key_text(self._key_of(arguments))
-        request = KeyRequest(label, self._parameters.fingerprint(arguments))
+        request = KeyRequest(label, self._parameters.fingerprint(arguments), details=details)
         if outer is None:
             return self._engine.new_attempt(request, self._policy)
         attempt = self._engine.new_attempt(*nested(outer, request, self._policy))
         attempt.origin, attempt.reruns_for_ms = outer.origin, outer.reruns_for_ms
         return attempt
 
-    @property
-    def results(self) -> Results:
-        return cast(Results, self._results)
+    async def new_step(self, arguments: Arguments) -> Attempt | None:
+        """None in a request that came without a key, where a step simply runs."""
+        work, outline = enclosing_work(self._name), self.results.outline
+        fingerprint = self._parameters.fingerprint(arguments)
+        if (journal := work._open_journal()) is None:
+            return None
+        place = await take_place(work, journal, self._name, fingerprint)
+        request = step_request(journal, place, fingerprint, outline)
+        policy = step_policy(self._policy, journal.policy)
+        return self._engine.new_step(request, policy, work, journal, place)
 
     def returned(self, attempt: Attempt, result: object) -> Coroutine[Any, Any, None]:
         keep = self._policy.store_result
@@ -119,7 +177,9 @@ class _Guard:
     def raised(self, attempt: Attempt, error: Exception) -> Coroutine[Any, Any, None]:
         if isinstance(error, self._retry_on):
             attempt.release()
-        return attempt.finish(failure(error))
+        if isinstance(attempt, StepAttempt):
+            attempt.raised = type(error).__name__
+        return attempt.finish(failure(error, self._reraise))
 
     def refuse_coroutine(self, attempt: Attempt, coroutine: Coroutine[Any, Any, Any]) -> None:
         coroutine.close()
@@ -127,7 +187,7 @@ class _Guard:
             attempt.release()
         raise ConfigurationError(
             f"{self._name!r} returned a coroutine, which would run unguarded. "
-            "Put @once.idempotent directly on the `async def`."
+            "Put Onceward's decorator directly on the `async def`."
         )
 
     @contextmanager
@@ -174,7 +234,10 @@ def _blocking_shell(guard: _Guard, function: Callable[..., Any]) -> Callable[...
     def call(*args: Any, **kwargs: Any) -> Any:
         arguments = guard.bind(*args, **kwargs)
         outer = guarded.get()
-        attempt = guard.new_attempt(arguments, outer)
+        attempt = guard.new_attempt(arguments, outer) or run_blocking(guard.new_step(arguments))
+        if attempt is None:
+            with _unrecorded():
+                return function(*args, **kwargs)
         try:
             if replay := run_blocking(guard.acquire(attempt)):
                 return guard.results.replay(replay)
@@ -205,7 +268,10 @@ def _async_shell(guard: _Guard, function: Callable[..., Any]) -> Callable[..., A
     async def call(*args: Any, **kwargs: Any) -> Any:
         arguments = guard.bind(*args, **kwargs)
         outer = guarded.get()
-        attempt = guard.new_attempt(arguments, outer)
+        attempt = guard.new_attempt(arguments, outer) or await guard.new_step(arguments)
+        if attempt is None:
+            with _unrecorded():
+                return await function(*args, **kwargs)
         try:
             if replay := await guard.acquire(attempt):
                 return guard.results.replay(replay)
@@ -228,6 +294,16 @@ def _async_shell(guard: _Guard, function: Callable[..., Any]) -> Callable[..., A
             attempt.abandon()
 
     return call
+
+
+@contextmanager
+def _unrecorded() -> Iterator[None]:
+    """Each such step still derives keys of its own."""
+    token = guarded.set(Guarded(None, os.urandom(16)))
+    try:
+        yield
+    finally:
+        guarded.reset(token)
 
 
 async def _off_loop(callback: Callable[[Arguments], Any], arguments: Arguments) -> object:

@@ -9,7 +9,7 @@ import queue
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from msgspec import Struct
@@ -28,7 +28,7 @@ RENEWALS_PER_LEASE = 3
 _RETRY_SECONDS = 0.2
 _IDLE_SECONDS = 5.0
 _EXIT_WAIT_SECONDS = 10.0
-_RESENDS_PER_PASS = 100
+_RESENDS_PER_PASS = 500
 #: Claims that got no answer pile up while the store is down. Forgetting one is safe: if it did
 #: land, its key turns unknown.
 _MAX_WITHDRAWALS = 10_000
@@ -52,7 +52,9 @@ class LeaseKeeper:
         self._held: dict[int, _Held] = {}
         self._owed: deque[tuple[Step[Any, Any], object]] = deque()
         #: For each pause, the claims that wait it out, with when it ends.
-        self._withdrawals: list[deque[tuple[float, Claim]]] = [deque() for _ in _WITHDRAWAL_PAUSES]
+        self._withdrawals: list[deque[tuple[float, Withdrawal]]] = [
+            deque() for _ in _WITHDRAWAL_PAUSES
+        ]
         self._lock = threading.Lock()
         # Unlike an Event, it cannot be left locked by a signal's exception.
         self._alarm: queue.SimpleQueue[None] = queue.SimpleQueue()
@@ -76,10 +78,10 @@ class LeaseKeeper:
         self._owed.append((step, item))
         self._send_before_exit()
 
-    def withdraw(self, claim: Claim) -> None:
+    def withdraw(self, withdrawal: Withdrawal) -> None:
         """Undo a claim that may have landed. Nothing ran, so it should not turn unknown."""
         if len(self._withdrawals[0]) < _MAX_WITHDRAWALS:
-            self._withdrawals[0].append((0.0, claim))
+            self._withdrawals[0].append((0.0, withdrawal))
             self._send_before_exit()
 
     def flush(self) -> None:
@@ -132,14 +134,15 @@ class LeaseKeeper:
 
     def _tend(self) -> float:
         """One pass. Gives the time of the next."""
-        try:
-            self._renew()
-            self._resend()
-            self._send_withdrawals()
-        except Exception as error:
-            if not isinstance(error, StoreUnavailable):
-                log.exception("Leases could not be renewed")
-            self._failures += 1
+        failures = self._failures
+        for chore in (self._renew, self._resend, self._send_withdrawals):
+            try:
+                chore()
+            except Exception as error:
+                if not isinstance(error, StoreUnavailable):
+                    log.exception("Leases could not be renewed")
+                self._failures += 1
+        if self._failures != failures:
             time.sleep(_RETRY_SECONDS)
         now = time.monotonic()
         renewals = [held.renew_at for held in list(self._held.values())]
@@ -163,32 +166,39 @@ class LeaseKeeper:
                 held.renew_at = now + _renewal_seconds(held.claim)
 
     def _resend(self) -> None:
-        for _ in range(min(len(self._owed), _RESENDS_PER_PASS)):
-            self._send_first(self._owed, *self._owed[0])
+        by_step: dict[Step[Any, Any], list[object]] = {}
+        for step, item in islice(self._owed.copy(), _RESENDS_PER_PASS):
+            by_step.setdefault(step, []).append(item)
+        missed = [
+            (step, item)
+            for step, items in by_step.items()
+            for item, answer in zip(items, self._send(step, items), strict=True)
+            if isinstance(answer, StoreUnavailable)
+        ]
+        self._owed += missed  # Before the others go, or `flush` could see nothing owed.
+        for _ in range(sum(map(len, by_step.values()))):
             self._owed.popleft()
 
     def _send_withdrawals(self) -> None:
-        now = time.monotonic()
         for tries, waiting in enumerate(self._withdrawals, 1):
-            for _ in range(min(len(waiting), _RESENDS_PER_PASS)):
-                due_at, claim = waiting[0]
-                if due_at > now:
-                    break
-                if self._send_first(waiting, CLAIM, Withdrawal(claim)) is False:
-                    with suppress(IndexError):  # After the last pause, it is not coming.
-                        again_at = time.monotonic() + _WITHDRAWAL_PAUSES[tries]
-                        self._withdrawals[tries].append((again_at, claim))
+            now = time.monotonic()
+            due = [each for at, each in islice(waiting.copy(), _RESENDS_PER_PASS) if at <= now]
+            for withdrawal, answer in zip(due, self._send(CLAIM, due), strict=True):
+                if isinstance(answer, StoreUnavailable):
+                    waiting.append((now, withdrawal))
+                elif answer is False and tries < len(_WITHDRAWAL_PAUSES):
+                    again_at = time.monotonic() + _WITHDRAWAL_PAUSES[tries]
+                    self._withdrawals[tries].append((again_at, withdrawal))
                 waiting.popleft()
 
-    def _send_first(self, writes: deque[Any], step: Step[Any, Any], item: object) -> object:
-        try:
-            return run_blocking(self._store.submit(step, item))
-        except StoreUnavailable:
-            writes.rotate(-1)  # The others may be for a node of the store that is up.
-            raise
-        except Exception:
-            log.exception("A write to a key was refused, and the key will turn unknown")
-            return None
+    def _send(self, step: Step[Any, Any], items: list[Any]) -> list[Any]:
+        answers = self._store.submit_all(step, items) if items else []
+        errors = [answer for answer in answers if isinstance(answer, Exception)]
+        if any(isinstance(error, StoreUnavailable) for error in errors):
+            self._failures += 1
+        elif errors:
+            log.error("A write to a key was refused, so it will turn unknown", exc_info=errors[0])
+        return answers
 
 
 def _renewal_seconds(claim: Claim) -> float:

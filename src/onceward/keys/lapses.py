@@ -1,18 +1,26 @@
 """A lease that ran out while the store was away says nothing about its owner."""
 
 import time
+from collections.abc import Iterable
+
+from msgspec import Struct
 
 from onceward import waiting
 from onceward.errors import InProgress
+from onceward.keys.details import decode_details, encode_details
 from onceward.keys.keeper import RENEWALS_PER_LEASE
 from onceward.keys.steps import RENEW
-from onceward.store.store import MAX_SILENCE_SECONDS, Store
-from onceward.store.tables.keys import Claim, Lease
+from onceward.keys.warnings import warn_unknown
+from onceward.store.contract import Mode, Transaction
+from onceward.store.store import MAX_SILENCE_SECONDS, Step, Store
+from onceward.store.tables.keys import Claim, KeyScan, Lease
 
 _SHORTEST_CHANCE_SECONDS = 0.5
 #: As long as an owner waits for a reply, before it tries a new connection.
 _LONGEST_CHANCE_SECONDS = 10.0
 _PROBE_SECONDS = 0.1
+_MOST_WATCHED = 1000
+_LOST = "Its process died, hung or lost the store, so its lease ran out."
 
 
 async def let_owner_renew(store: Store, claim: Claim) -> None:
@@ -40,3 +48,57 @@ async def let_owner_renew(store: Store, claim: Claim) -> None:
         "The store has been failing, so the first attempt with this idempotency key may still be "
         "running. Retry shortly with the same key."
     )
+
+
+class Lapse(Struct, frozen=True):
+    org: str
+    id: bytes
+    label: bytes
+    owner: int
+
+
+async def declare_lost(store: Store, lapse: Lapse) -> None:
+    """Give the key its cause. Whoever does that warns of it, and nobody need wait for it again."""
+    if details := await store.submit(_DECLARE, lapse):
+        warn_unknown(lapse.org, lapse.label, decode_details(details))
+
+
+def _declare(tx: Transaction, lapses: list[Lapse]) -> list[bytes | None]:
+    declared: list[bytes | None] = []
+    for lapse in lapses:
+        record = tx.keys.get(lapse.id)
+        stored = None
+        if record and record.lapsed and not (details := decode_details(record.details)).cause:
+            details.cause = _LOST
+            stored = encode_details(details)
+        declared.append(stored if stored and tx.keys.amend(lapse.id, lapse.owner, stored) else None)
+    return declared
+
+
+_DECLARE = Step(_declare, Mode.STATEMENTS)
+
+
+class LapseWatch:
+    """Finds the keys of dead processes that no client comes back for, so that the log has them."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._seen: set[Lapse] = set()
+        self._seen_at = 0.0
+
+    def look(self, orgs: Iterable[str]) -> None:
+        """A key is declared lost if it was lapsed at the last look too, with no outage between."""
+        lapses = waiting.run_blocking(self._store.read(lambda tx: _undeclared(tx, orgs)))
+        if self._store.steady_since <= self._seen_at:
+            for lapse in lapses & self._seen:
+                waiting.run_blocking(declare_lost(self._store, lapse))
+        self._seen, self._seen_at = lapses, time.monotonic()
+
+
+def _undeclared(tx: Transaction, orgs: Iterable[str]) -> set[Lapse]:
+    return {
+        Lapse(org, row.id, row.label, row.owner)
+        for org in orgs
+        for _, row in tx.keys.browse(KeyScan(org, "unknown", _MOST_WATCHED)).rows
+        if not decode_details(row.details).cause
+    }

@@ -19,8 +19,12 @@ def nested(outer: Guarded, request: KeyRequest, policy: KeyPolicy) -> tuple[KeyR
     if outer.reruns_for_ms > policy.retention_ms:  # A rerun must still find this call done.
         policy = copy.copy(policy)
         policy.retention_ms = outer.reruns_for_ms
-    if (origin := outer.origin) and _contains(request.label[2], origin.label[2]):
-        request = _bound_to_caller(request, origin)
+    if origin := outer.origin:
+        details = request.details = request.details or Details()
+        details.caller = origin.label[1] if origin.label[0] == "caller" else None
+        details.request_id = origin.details.request_id if origin.details else None
+        if _contains(request.label[2], origin.label[2]):
+            request = _bound_to_caller(request, origin)
     return request, policy
 
 

@@ -22,5 +22,8 @@ class Outcome(Struct, array_like=True, gc=False):
         return self.status >= 500
 
 
+#: An operator has released a key whose steps are kept, so the same request may go on with them.
+RELEASED = Outcome(0, [], None)
+
 encode_outcome = msgspec.msgpack.Encoder().encode
 decode_outcome = msgspec.msgpack.Decoder(Outcome).decode

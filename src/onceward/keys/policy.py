@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict
 from onceward.errors import ConfigurationError
 from onceward.times import Duration, duration_ms
 
-OnCrash = Literal["hold", "rerun"] | Callable[..., Any]
+OnCrash = Literal["hold", "rerun", "resume"] | Callable[..., Any]
 
 
 class KeyOptions(TypedDict, total=False):
@@ -36,9 +36,9 @@ class KeyPolicy:
         rerun_within: Duration = 24 * 3600,
         store_result: bool = True,
     ) -> None:
-        if on_crash not in ("hold", "rerun") and not callable(on_crash):
+        if on_crash not in ("hold", "rerun", "resume") and not callable(on_crash):
             raise ConfigurationError(
-                f'on_crash must be "hold", "rerun" or a function, not {on_crash!r}.'
+                f'on_crash must be "hold", "rerun", "resume" or a function, not {on_crash!r}.'
             )
         self.retention_ms = duration_ms("retention", retention)
         self.lease_ms = duration_ms("lease", lease)
@@ -46,5 +46,6 @@ class KeyPolicy:
         self.deadline_ms = duration_ms("deadline", deadline)
         self.rerun_within_ms = duration_ms("rerun_within", rerun_within)
         self.takes_over_unknown = on_crash != "hold"
+        self.reruns = on_crash in ("rerun", "resume")
         self.reconcile = on_crash if callable(on_crash) else None
         self.store_result = store_result

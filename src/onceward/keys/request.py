@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from onceward.errors import KeyForeign, KeyReused
 from onceward.keys.details import Details, decode_details
-from onceward.keys.outcome import Outcome, decode_outcome
+from onceward.keys.outcome import RELEASED, Outcome, decode_outcome
 from onceward.store.tables.keys import ID_PREFIX_BYTES, KeyRecord
 
 MAX_KEY_LENGTH = 255
@@ -54,6 +54,8 @@ class Standing(Enum):
     UNKNOWN = auto()
     #: The first request was turned away, and this one differs from it.
     CORRECTED = auto()
+    #: By an operator, and its steps are kept.
+    RELEASED = auto()
 
 
 def judge(request: KeyRequest, record: KeyRecord) -> Outcome | Standing:
@@ -71,6 +73,7 @@ def judge(request: KeyRequest, record: KeyRecord) -> Outcome | Standing:
         outcome is not None
         and outcome.status in REFUSALS
         and (changed or foreign or (other_credentials and outcome.status in _DENIALS))
+        and not decode_details(record.details).had_steps
     ):
         return Standing.CORRECTED
     if foreign:
@@ -86,7 +89,7 @@ def judge(request: KeyRequest, record: KeyRecord) -> Outcome | Standing:
             "A retry must be unchanged, and each separate operation needs a key of its own."
         )
     if outcome is not None:
-        return outcome
+        return Standing.RELEASED if outcome.status == RELEASED.status else outcome
     return Standing.UNKNOWN if record.lapsed else Standing.RUNNING
 
 

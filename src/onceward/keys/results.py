@@ -10,33 +10,27 @@ from typing import Any
 import msgspec
 
 from onceward import jsontext
-from onceward.errors import ConfigurationError, PreviousAttemptFailed, ResultNotStored
+from onceward.errors import ConfigurationError, ResultNotStored
+from onceward.keys.failures import ExceptionKinds, replayed_error
 from onceward.keys.outcome import MAX_RESULT_BYTES, Headers, Outcome
+from onceward.keys.outlines import outline_of
 
 log = logging.getLogger(__name__)
 
 NOT_STORED = Outcome(200, [], None)
 
-_MAX_MESSAGE_LENGTH = 1000
 #: Says which member of a union the result was, where JSON alone cannot.
 _MEMBER = b"onceward-type"
 _PYDANTIC_JSON = {"mode": "json", "by_alias": False, "round_trip": True}
 _PYDANTIC_MASK = b'"**********"'
 
 
-def failure(error: Exception) -> Outcome:
-    text = type(error).__qualname__
-    with suppress(Exception):  # A broken __str__ must not keep the failure from being recorded.
-        text = f"{text}: {error}".removesuffix(": ")
-    message = text[:_MAX_MESSAGE_LENGTH].encode(errors="replace").decode()
-    return Outcome(500, [], jsontext.encode({"message": message}))
-
-
 class Results:
     """The results of one operation."""
 
-    def __init__(self, name: str, annotation: Any) -> None:
+    def __init__(self, name: str, annotation: Any, reraise: ExceptionKinds = ()) -> None:
         self._name = name
+        self._reraise = reraise
         self._unproven = True
         is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
         members = typing.get_args(annotation) if is_union else (annotation,)
@@ -45,6 +39,7 @@ class Results:
             self._decoders = {b"": _decoder(name, annotation)}
         except ConfigurationError:
             self._decoders = {_type_name(member): _decoder(name, member) for member in members}
+        self.outline = outline_of(annotation)
 
     def record(self, result: object) -> Outcome:
         """Never raises, since the work is done whether or not its result can be kept."""
@@ -67,10 +62,7 @@ class Results:
 
     def replay(self, outcome: Outcome) -> Any:
         if outcome.status >= 400:
-            raise PreviousAttemptFailed(
-                f"The first attempt at {self._name!r} with this key failed{_cause(outcome)}. "
-                "It will not run again. Check whether it took effect before you use a new key."
-            )
+            raise replayed_error(self._name, outcome, self._reraise)
         reason = "was not kept"
         if outcome.body is not None:
             member = outcome.headers and self._decoders.get(outcome.headers[0][1])
@@ -106,13 +98,6 @@ def _decoder(name: str, annotation: Any) -> msgspec.json.Decoder[Any]:
 
 def _type_name(kind: Any) -> bytes:
     return getattr(typing.get_origin(kind) or kind, "__name__", str(kind)).encode()
-
-
-def _cause(outcome: Outcome) -> str:
-    try:
-        return f" ({msgspec.json.decode(outcome.body or b'')['message']})"
-    except (ValueError, LookupError, TypeError):  # It was not kept, or an operator wrote it.
-        return ""
 
 
 def _to_plain(value: Any) -> object:

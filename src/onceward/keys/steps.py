@@ -13,6 +13,8 @@ class Withdrawal(Struct, gc=False):
     """It queues with the claims, so that it cannot overtake the one that it undoes."""
 
     claim: Claim
+    #: The claim took over unfinished work, which must not be forgotten.
+    restores: bool
 
 
 def claim_keys(tx: Transaction, claims: list[Claim]) -> list[KeyRecord | bool]:
@@ -43,29 +45,25 @@ def claim_keys(tx: Transaction, claims: list[Claim]) -> list[KeyRecord | bool]:
 def _claim_or_withdraw(
     tx: Transaction, items: list[Claim | Withdrawal]
 ) -> Sequence[KeyRecord | bool]:
+    """A withdrawal is told whether its claim had landed."""
     claims = [item for item in items if type(item) is Claim]
     answers = claim_keys(tx, claims) if claims else []
     if len(claims) == len(items):
         return answers
-    rest = iter(answers)
-    return [_withdraw(tx, i.claim) if isinstance(i, Withdrawal) else next(rest) for i in items]
-
-
-def _withdraw(tx: Transaction, claim: Claim) -> bool:
-    """Says whether the claim had landed."""
-    if not claim.replaces_lapsed:
-        return tx.keys.release(claim.id, claim.owner)
-    # What it replaced was unknown, and that must not be forgotten.
-    record = tx.keys.get(claim.id)
-    if record is None or record.owner != claim.owner:
-        return False
-    _stop(tx, [claim])
-    return True
+    withdrawals = [item for item in items if isinstance(item, Withdrawal)]
+    claimed = iter(answers)
+    stopped = iter(_stop(tx, [each.claim for each in withdrawals if each.restores]))
+    released = iter(_release(tx, [each.claim for each in withdrawals if not each.restores]))
+    return [
+        next(claimed if isinstance(item, Claim) else stopped if item.restores else released)
+        for item in items
+    ]
 
 
 def _stop(tx: Transaction, claims: list[Claim]) -> list[bool]:
     amended = _amend(tx, claims)
-    tx.keys.renew([Lease(claim.id, claim.owner, 0) for claim in claims])
+    if claims:
+        tx.keys.renew([Lease(claim.id, claim.owner, 0) for claim in claims])
     return amended
 
 
@@ -83,7 +81,7 @@ def _amend(tx: Transaction, claims: list[Claim]) -> list[bool]:
 
 
 def _release(tx: Transaction, claims: list[Claim]) -> list[bool]:
-    return [tx.keys.release(claim.id, claim.owner) for claim in claims]
+    return tx.keys.release_all([(claim.id, claim.owner) for claim in claims]) if claims else []
 
 
 def _sweep(tx: Transaction, limits: list[int]) -> list[int]:

@@ -49,6 +49,7 @@ class Sweeper:
         until it has deleted as many as this process has made, or a busy store would only grow.
         """
         created = self._meter.take_created()
+        created["keys"] += created["steps"]
         self._owed += Counter({table: created[maker] for table, maker in _MADE_BY.items()})
         deadline = time.monotonic() + _PASS_SECONDS
         while True:

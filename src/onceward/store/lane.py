@@ -84,6 +84,14 @@ class Lane:
             self._leave(request)
             raise
 
+    def enter(self, requests: list[Request]) -> None:
+        """Queue these together. Their caller then blocks on each one's waiter."""
+        with self._lock:
+            for request in requests:
+                request.waiter = Waiter(None)
+                self._enqueue(request)
+            self._start_runners()
+
     def submit(self, request: Request, loop: AbstractEventLoop) -> Future[None]:
         """Give a future that ends when the request has its result."""
         waiter = request.waiter = Waiter(loop)

@@ -109,6 +109,15 @@ class Store:
             raise result
         return result
 
+    def submit_all(self, step: Step[Item, R], items: list[Item]) -> list[R | Exception]:
+        """For a thread of ours with a backlog: block until all are served, in few groups."""
+        requests = [Request(step, item, _REQUEST_WEIGHT) for item in items]
+        lane = self._lanes.get(step) or self._lanes.setdefault(step, self._lane_for(step))
+        lane.enter(requests)
+        for request in requests:
+            request.waiter.block()
+        return [request.result for request in requests]
+
     async def read(self, work: Callable[[Transaction], R]) -> R:
         result: R = await self.submit(_READ, work)
         return result

@@ -1,12 +1,23 @@
 """Keys on PostgreSQL. A group travels as one JSON parameter, in one round trip."""
 
 from collections.abc import Sequence
+from itertools import starmap
 from operator import attrgetter
 
 import msgspec
 
 from onceward.store.postgres.sql import NOW, Sql
-from onceward.store.tables.keys import Claim, Completion, KeyFilter, KeyRecord, KeyRow, Lease
+from onceward.store.tables.keys import (
+    NEWEST,
+    Claim,
+    Completion,
+    KeyFilter,
+    KeyRecord,
+    KeyRow,
+    KeyScan,
+    Lease,
+    Scanned,
+)
 
 _LAPSED = f"(expires_at IS NULL AND lease_until <= {NOW})"
 _PRESENT = f"coalesce(expires_at > {NOW}, true)"
@@ -18,7 +29,7 @@ FROM onceward.keys
 _IN_STATE = {
     "running": f"WHERE org = $1 AND expires_at IS NULL AND lease_until > {NOW}",
     "unknown": f"WHERE org = $1 AND {_LAPSED}",
-    "done": f"WHERE org = $1 AND expires_at > {NOW}",
+    "done": f"WHERE org = $1 AND expires_at > {NOW} AND NOT failed",
     "failed": f"WHERE org = $1 AND expires_at > {NOW} AND failed",
 }
 
@@ -37,10 +48,25 @@ WHERE id = $1 AND owner = $2 AND finished_at IS NULL
 RETURNING onceward.begin_write()
 """
 
-_RELEASE = """
-DELETE FROM onceward.keys
-WHERE id = $1 AND owner = $2 AND finished_at IS NULL
+_REWRITE = """
+UPDATE onceward.keys SET outcome = $3, details = $4
+WHERE id = $1 AND owner = $2 AND finished_at IS NOT NULL
 RETURNING onceward.begin_write()
+"""
+
+# The time at which one scan stops, so that it looks at a bounded number of keys.
+_FLOOR = """
+SELECT finished_at FROM onceward.keys WHERE org = $1 AND finished_at < $2 AND finished_at >= $3
+ORDER BY finished_at DESC OFFSET 10000 LIMIT 1
+"""
+# The sum keeps the planner on the index of the failed, who are few.
+_TIME = {"done": "finished_at", "failed": "finished_at + 0"}
+
+_RELEASE = """
+DELETE FROM onceward.keys k USING json_array_elements($1::text::json) AS held
+WHERE k.id = decode(held ->> 0, 'base64') AND k.owner = (held ->> 1)::bigint
+AND k.finished_at IS NULL
+RETURNING k.id, k.owner, onceward.begin_write()
 """
 
 # Hops from org to org along the index, since expiries are sorted within each.
@@ -91,8 +117,16 @@ class PostgresKeys:
     def amend(self, id: bytes, owner: int, details: bytes) -> bool:
         return bool(self._sql.rows(_AMEND, id, owner, details))
 
+    def rewrite(self, id: bytes, owner: int, outcome: bytes, details: bytes) -> bool:
+        return bool(self._sql.rows(_REWRITE, id, owner, outcome, details))
+
     def release(self, id: bytes, owner: int) -> bool:
-        return bool(self._sql.rows(_RELEASE, id, owner))
+        return self.release_all([(id, owner)])[0]
+
+    def release_all(self, held: Sequence[tuple[bytes, int]]) -> list[bool]:
+        rows = self._sql.rows(_RELEASE, _json(sorted(held)))
+        released = {(bytes(id), owner) for id, owner, _ in rows}
+        return [each in released for each in held]
 
     def get(self, id: bytes) -> KeyRecord | None:
         rows = self._sql.rows(
@@ -110,13 +144,28 @@ class PostgresKeys:
         )
         return [KeyRow(*row) for row in rows]
 
-    def browse(self, org: str, state: KeyFilter, limit: int) -> list[KeyRow]:
-        newest = "expires_at" if state in ("done", "failed") else "started_at"
-        statement = f"{_ROW} {_IN_STATE[state]} ORDER BY {newest} DESC LIMIT $2"
-        return [KeyRow(*row) for row in self._sql.rows(statement, org, limit)]
+    def browse(self, scan: KeyScan) -> Scanned:
+        time = _TIME.get(scan.state, "started_at")
+        below = min(scan.below, (scan.until, b""))
+        floor = scan.state == "done" and self._sql.value(_FLOOR, scan.org, below[0], scan.since)
+        holds = " OR ".join(
+            f"position(${number} IN label || details) > 0"
+            for number, _ in enumerate(scan.needles, 6)
+        )
+        found = self._sql.rows(
+            f"""{_ROW} {_IN_STATE[scan.state]} AND ({holds or "true"})
+            AND {time} BETWEEN $2 AND $3 AND ({time} < $3 OR id < $4)
+            ORDER BY {time} DESC, id DESC LIMIT $5""",
+            *(scan.org, floor or scan.since, *below, scan.limit, *scan.needles),
+        )
+        rows = [(row.position, row) for row in starmap(KeyRow, found)]
+        if len(rows) == scan.limit:
+            return Scanned(rows, rows[-1][0])
+        return Scanned(rows, (floor, b"") if floor else None)
 
-    def count(self, org: str, state: KeyFilter) -> int:
-        return int(self._sql.value(f"SELECT count(*) FROM onceward.keys {_IN_STATE[state]}", org))
+    def count(self, org: str, state: KeyFilter, at_most: int = NEWEST[0]) -> int:
+        some = f"SELECT FROM onceward.keys {_IN_STATE[state]} LIMIT $2"
+        return int(self._sql.value(f"SELECT count(*) FROM ({some}) counted", org, at_most))
 
     def sweep(self, limit: int) -> int:
         return self._sql.change(_SWEEP, limit)

@@ -3,8 +3,8 @@
 lua/records.lua describes what is stored.
 """
 
+import itertools
 from collections.abc import Sequence
-from itertools import chain
 from operator import attrgetter
 from struct import Struct
 from typing import Any
@@ -13,7 +13,18 @@ from onceward.errors import OncewardError
 from onceward.store.redis.pipeline import Shard
 from onceward.store.redis.scripts import Script
 from onceward.store.redis.shards import Shards, or_raise
-from onceward.store.tables.keys import Claim, Completion, KeyFilter, KeyRecord, KeyRow, Lease
+from onceward.store.tables.keys import (
+    NEWEST,
+    Claim,
+    Completion,
+    KeyFilter,
+    KeyRecord,
+    KeyRow,
+    KeyScan,
+    Lease,
+    Position,
+    Scanned,
+)
 
 _CLAIM, _FINISH, _AMEND = (
     Script(name, using=("now", "records"), replicated=True) for name in ("claim", "finish", "amend")
@@ -22,6 +33,9 @@ _RENEW, _RELEASE, _GET, _FIND, _BROWSE, _COUNT, _SWEEP = (
     Script(name, using=("now", "records"))
     for name in ("renew", "release", "get", "find", "browse", "count", "sweep")
 )
+_REWRITE, _BROWSE_OPEN, _ORDER_OLD = (
+    Script(name, using=("now", "records")) for name in ("rewrite", "browse_open", "order_old")
+)
 
 #: Keeps a script short, and within Lua's limit on the arguments of one command.
 _KEYS_PER_CALL = 500
@@ -29,8 +43,11 @@ _KEYS_PER_CALL = 500
 # Owners travel as 8 bytes, since Lua's numbers are doubles.
 _pack_claim = Struct(">16sqqqdI").pack
 _pack_lengths = Struct(">IIIH").pack
-_pack_completion = Struct(">16sqd?").pack
+_pack_completion = Struct(">16sqd??BI").pack
 _pack_lease = Struct(">16sqd").pack
+_pack_rewrite = Struct(">16sqI").pack
+#: As bytes, doubles that are not negative sort as they do as numbers.
+_TIME = Struct(">d")
 _pack_holder = Struct(">16sq").pack
 #: Whether the lease has lapsed, the key's age, and the length of the details that follow.
 _STANDING = Struct(">?dI")
@@ -55,10 +72,7 @@ class RedisKeys:
         ]
 
     def finish(self, completions: Sequence[Completion]) -> list[bool]:
-        packed = [
-            _pack_completion(c.id, c.owner, c.retention_ms, c.failed) + c.outcome
-            for c in completions
-        ]
+        packed = [_packed_completion(completion) for completion in completions]
         return [a == 1 if type(a) is int else a for a in self._scatter(_FINISH, packed)]
 
     def renew(self, leases: Sequence[Lease]) -> None:
@@ -69,9 +83,16 @@ class RedisKeys:
         packed = _pack_holder(id, owner) + details
         return bool(self._shards.call(_AMEND, self._shards.of(id), packed))
 
+    def rewrite(self, id: bytes, owner: int, outcome: bytes, details: bytes) -> bool:
+        packed = _pack_rewrite(id, owner, len(details)) + details + outcome
+        return bool(self._shards.call(_REWRITE, self._shards.of(id), packed))
+
     def release(self, id: bytes, owner: int) -> bool:
-        packed = _pack_holder(id, owner)
-        return bool(self._shards.call(_RELEASE, self._shards.of(id), packed))
+        return bool(or_raise(self.release_all([(id, owner)]))[0])
+
+    def release_all(self, held: Sequence[tuple[bytes, int]]) -> list[bool]:
+        answers = self._scatter(_RELEASE, [_pack_holder(*each) for each in held])
+        return [a == 1 if type(a) is int else a for a in answers]
 
     def get(self, id: bytes) -> KeyRecord | None:
         shown = self._shards.call(_GET, self._shards.of(id), id)
@@ -79,15 +100,47 @@ class RedisKeys:
 
     def find(self, org: str, id_prefix: bytes, limit: int) -> list[KeyRow]:
         rows = self._shards.call(_FIND, self._shards.of(id_prefix), org, id_prefix, limit)
-        return [_row(row) for row in rows]
+        return [_row(row) for row in rows if row.startswith(id_prefix)]
 
-    def browse(self, org: str, state: KeyFilter, limit: int) -> list[KeyRow]:
-        rows = map(_row, chain.from_iterable(self._shards.call_all(_BROWSE, org, state, limit)))
-        newest = attrgetter("expires_at" if state in ("done", "failed") else "started_at")
-        return sorted(rows, key=newest, reverse=True)[:limit]
+    def browse(self, scan: KeyScan) -> Scanned:
+        below = min(scan.below, (scan.until, b""))
+        if scan.state in ("running", "unknown"):
+            found, floor = self._unfinished(scan.org, scan.state), None
+        else:
+            found, floor = self._finished(scan, below)
+        found = [row for row in found if (floor or (scan.since, b"")) <= row.position < below]
+        found.sort(key=attrgetter("position"), reverse=True)
+        rows = [(row.position, row) for row in found[: scan.limit]]
+        return Scanned(rows, rows[-1][0] if len(rows) == scan.limit else floor)
 
-    def count(self, org: str, state: KeyFilter) -> int:
-        return int(sum(self._shards.call_all(_COUNT, org, state)))
+    def _unfinished(self, org: str, state: KeyFilter) -> list[KeyRow]:
+        rows: dict[bytes, KeyRow] = {}
+        for skipped in itertools.count(0, _KEYS_PER_CALL):
+            pages = self._shards.call_all(_BROWSE_OPEN, org, state, skipped, _KEYS_PER_CALL)
+            rows |= {row.id: row for page in pages for row in map(_row, page)}
+            if max(map(len, pages)) < _KEYS_PER_CALL:
+                break
+        return list(rows.values())
+
+    def _finished(self, scan: KeyScan, below: Position) -> tuple[list[KeyRow], Position | None]:
+        """What the shards found, and the position down to which every one of them has looked."""
+        if scan.below == NEWEST:
+            self._order_old(scan.org)
+        top, bottom = _TIME.pack(below[0]) + below[1], _TIME.pack(scan.since)
+        name = f"by_time:{scan.state}:{scan.org}"
+        replies = self._shards.call_all(_BROWSE, name, top, bottom, scan.limit, *scan.needles)
+        stop = max(reply[0] for reply in replies)
+        floor = (int(_TIME.unpack_from(stop)[0]), stop[_TIME.size :]) if stop else None
+        return [_row(row) for reply in replies for row in reply[1:]], floor
+
+    def _order_old(self, org: str) -> None:
+        shards = self._shards
+        for shard, cursor in zip(shards.all, shards.call_all(_ORDER_OLD, org, 0), strict=True):
+            while cursor != b"0":
+                cursor = shards.call(_ORDER_OLD, shard, org, cursor)
+
+    def count(self, org: str, state: KeyFilter, at_most: int = NEWEST[0]) -> int:
+        return min(int(sum(self._shards.call_all(_COUNT, org, state))), at_most)
 
     def sweep(self, limit: int) -> int:
         swept = 0
@@ -138,6 +191,20 @@ def _packed_claim(claim: Claim) -> bytes:
     )
     lengths = _pack_lengths(len(label), len(fingerprint), len(credentials), len(org))
     return b"".join((head, claim.details, lengths, org, label, fingerprint, credentials))
+
+
+def _packed_completion(done: Completion) -> bytes:
+    steps, details = done.steps or b"", done.details or b""
+    head = _pack_completion(
+        done.id,
+        done.owner,
+        done.retention_ms,
+        done.failed,
+        done.details is not None,
+        len(steps),
+        len(details),
+    )
+    return b"".join((head, steps, details, done.outcome))
 
 
 def _record(shown: bytes) -> KeyRecord:

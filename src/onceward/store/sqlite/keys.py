@@ -1,11 +1,22 @@
 """Keys on SQLite. Each write is one statement that checks its own conditions."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from msgspec.structs import astuple
 
 from onceward.store.sqlite.sql import NOW, Sql
-from onceward.store.tables.keys import Claim, Completion, KeyFilter, KeyRecord, KeyRow, Lease
+from onceward.store.tables.keys import (
+    NEWEST,
+    Claim,
+    Completion,
+    KeyFilter,
+    KeyRecord,
+    KeyRow,
+    KeyScan,
+    Lease,
+    Scanned,
+)
 
 _LOOK_UP = f"""
 SELECT column1, coalesce(c.fingerprint, o.fingerprint), coalesce(c.credentials, o.credentials),
@@ -34,13 +45,20 @@ WHERE NOT EXISTS (
 )
 """
 
-# Columns: id, owner, outcome, failed, retention_ms.
+# Columns: id, owner, outcome, failed, retention_ms, details, steps.
 _FINISH = f"""
 INSERT INTO onceward_outcomes
 SELECT id, org, label, fingerprint, credentials, owner, started_at,
-       {NOW}, {NOW} + column5, column4, column3, details
+       {NOW}, {NOW} + column5, column4, column3, coalesce(column6, details)
 FROM ({{rows}}) CROSS JOIN onceward_claims ON id = column1 AND owner = column2
 """
+
+_EXPIRE_STEPS = """
+UPDATE onceward_outcomes SET expires_at = (SELECT expires_at FROM onceward_outcomes WHERE id = ?3)
+WHERE id BETWEEN ?1 AND ?2
+"""
+
+_RELEASE = "DELETE FROM onceward_claims WHERE (id, owner) IN ({rows}) RETURNING id, owner"
 
 _RENEW = f"""
 UPDATE onceward_claims SET lease_until = {NOW} + column3
@@ -61,13 +79,14 @@ DELETE FROM onceward_outcomes WHERE rowid IN (
 )
 """
 
+_LAST_ID = b"\xff" * 16
 _IDENTITY = "id, label, fingerprint, credentials, owner"
 _UNFINISHED = f"SELECT {_IDENTITY}, lease_until <= {NOW}, 0, started_at, NULL, NULL, details"
 _FINISHED = f"SELECT {_IDENTITY}, 0, failed, started_at, finished_at, expires_at, details"
 _IN_STATE = {
     "running": f"FROM onceward_claims WHERE org = ? AND lease_until > {NOW}",
     "unknown": f"FROM onceward_claims WHERE org = ? AND lease_until <= {NOW}",
-    "done": f"FROM onceward_outcomes WHERE org = ? AND expires_at > {NOW}",
+    "done": f"FROM onceward_outcomes WHERE org = ? AND expires_at > {NOW} AND NOT failed",
     "failed": f"FROM onceward_outcomes WHERE org = ? AND expires_at > {NOW} AND failed",
 }
 
@@ -78,6 +97,11 @@ UNION ALL
 {_FINISHED} FROM onceward_outcomes WHERE +org = ?1 AND id BETWEEN ?2 AND ?3 AND expires_at > {NOW}
 LIMIT ?4
 """
+
+
+# Outcomes are only ever appended, so their rowids give the order of time with no index.
+_NEWEST_ROWID = "SELECT max(rowid) FROM onceward_outcomes WHERE rowid < ?"
+_ROWS_PER_SCAN = 50_000
 
 
 class SqliteKeys:
@@ -108,6 +132,28 @@ class SqliteKeys:
         ]
 
     def finish(self, completions: Sequence[Completion]) -> list[bool]:
+        for completion in completions:
+            if completion.steps:
+                return self._finish_with_steps(completions)
+        return self._finish(completions)
+
+    def _finish_with_steps(self, completions: Sequence[Completion]) -> list[bool]:
+        self._sql.change("SAVEPOINT onceward_steps")
+        try:
+            answers = self._finish(completions)
+            for done, is_held in zip(completions, answers, strict=True):
+                if done.steps and is_held:
+                    ids = done.steps, done.steps + _LAST_ID
+                    self._sql.change(_EXPIRE_STEPS, *ids, done.id)
+                    self._sql.change("DELETE FROM onceward_claims WHERE id BETWEEN ? AND ?", *ids)
+        except BaseException:
+            self._sql.change("ROLLBACK TO onceward_steps")
+            raise
+        finally:
+            self._sql.change("RELEASE onceward_steps")
+        return answers
+
+    def _finish(self, completions: Sequence[Completion]) -> list[bool]:
         rows = [*map(astuple, completions)]
         if self._sql.change_for(_FINISH, rows) == len(rows):
             return [True] * len(rows)
@@ -121,24 +167,54 @@ class SqliteKeys:
         update = "UPDATE onceward_claims SET details = ? WHERE id = ? AND owner = ?"
         return self._sql.change(update, details, id, owner) == 1
 
+    def rewrite(self, id: bytes, owner: int, outcome: bytes, details: bytes) -> bool:
+        update = "UPDATE onceward_outcomes SET outcome = ?, details = ? WHERE id = ? AND owner = ?"
+        return self._sql.change(update, outcome, details, id, owner) == 1
+
     def release(self, id: bytes, owner: int) -> bool:
-        delete = "DELETE FROM onceward_claims WHERE id = ? AND owner = ?"
-        return self._sql.change(delete, id, owner) == 1
+        return self.release_all([(id, owner)])[0]
+
+    def release_all(self, held: Sequence[tuple[bytes, int]]) -> list[bool]:
+        released = set(self._sql.rows_for(_RELEASE, held))
+        return [each in released for each in held]
 
     def get(self, id: bytes) -> KeyRecord | None:
         return self._look_up([(id,)]).get(id)
 
     def find(self, org: str, id_prefix: bytes, limit: int) -> list[KeyRow]:
-        return self._key_rows(_FIND, org, id_prefix, id_prefix + b"\xff" * 16, limit)
+        return [*map(_row, self._sql.rows(_FIND, org, id_prefix, id_prefix + _LAST_ID, limit))]
 
-    def browse(self, org: str, state: KeyFilter, limit: int) -> list[KeyRow]:
-        finished = state in ("done", "failed")
-        columns, newest = (_FINISHED, "expires_at") if finished else (_UNFINISHED, "started_at")
-        statement = f"{columns} {_IN_STATE[state]} ORDER BY {newest} DESC LIMIT ?"
-        return self._key_rows(statement, org, limit)
+    def browse(self, scan: KeyScan) -> Scanned:
+        if scan.state in ("running", "unknown"):
+            select = f"{_UNFINISHED}, started_at, id {_IN_STATE[scan.state]}"
+            place = "(started_at, id) < (?, ?) ORDER BY started_at DESC, id DESC"
+            return self._scan(scan, select, "started_at", place, *scan.below)
+        select = f"{_FINISHED}, rowid, x'' {_IN_STATE[scan.state]}"
+        place = "rowid BETWEEN ? AND ? ORDER BY rowid DESC"
+        if (top := self._sql.value(_NEWEST_ROWID, scan.below[0])) is None:
+            return Scanned([], None)
+        if scan.state == "failed":  # They are few, and have an index of their own.
+            select = select.replace("WHERE", "INDEXED BY onceward_outcomes_failed WHERE", 1)
+            return self._scan(scan, select, "finished_at", place, 0, top)
+        bottom = top - _ROWS_PER_SCAN
+        select = select.replace("WHERE", "NOT INDEXED WHERE", 1)
+        scanned = self._scan(scan, select, "finished_at", place, bottom, top)
+        return Scanned(scanned.rows, scanned.next or ((bottom, b"") if bottom > 0 else None))
 
-    def count(self, org: str, state: KeyFilter) -> int:
-        return int(self._sql.value(f"SELECT count(*) {_IN_STATE[state]}", org))
+    def _scan(self, scan: KeyScan, select: str, time: str, place: str, *bounds: object) -> Scanned:
+        holds = " OR ".join(["instr(label, ?) OR instr(details, ?)"] * len(scan.needles)) or "1"
+        found = self._sql.rows(
+            f"{select} AND {time} >= ? AND {time} < ? AND ({holds}) AND {place} LIMIT ?",
+            *(scan.org, scan.since, scan.until),
+            *(needle for needle in scan.needles for _ in range(2)),
+            *(*bounds, scan.limit),
+        )
+        rows = [(row[-2:], _row(row[:-2])) for row in found]
+        return Scanned(rows, rows[-1][0] if len(rows) == scan.limit else None)
+
+    def count(self, org: str, state: KeyFilter, at_most: int = NEWEST[0]) -> int:
+        statement = f"SELECT count(*) FROM (SELECT 1 {_IN_STATE[state]} LIMIT ?)"
+        return int(self._sql.value(statement, org, at_most))
 
     def sweep(self, limit: int) -> int:
         return self._sql.change(_SWEEP, limit)
@@ -150,8 +226,8 @@ class SqliteKeys:
             for id, fingerprint, credentials, owner, outcome, lapsed, age_ms, details in rows
         }
 
-    def _key_rows(self, statement: str, *parameters: object) -> list[KeyRow]:
-        rows = [KeyRow(*row) for row in self._sql.rows(statement, *parameters)]
-        for row in rows:
-            row.lapsed, row.failed = bool(row.lapsed), bool(row.failed)
-        return rows
+
+def _row(columns: Sequence[Any]) -> KeyRow:
+    row = KeyRow(*columns)
+    row.lapsed, row.failed = bool(row.lapsed), bool(row.failed)
+    return row

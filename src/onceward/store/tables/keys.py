@@ -5,11 +5,17 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-#: `failed` is the part of `done` whose outcome is an error.
+#: A finished key is `failed` if its outcome is an error, and else `done`.
 KeyFilter = Literal["running", "unknown", "done", "failed"]
 
 #: An id opens with this many bytes that depend on the org and the key's text alone.
 ID_PREFIX_BYTES = 6
+#: The ids of one key's steps open with this many equal bytes, and the first is that key's own.
+STEPS_PREFIX_BYTES = 10
+
+#: A place in a list of keys, which only the store that gave it understands.
+Position = tuple[int, bytes]
+NEWEST: Position = (2**62, b"")
 
 
 class Claim(Struct, gc=False):
@@ -29,12 +35,16 @@ class Claim(Struct, gc=False):
     details: bytes = b""
 
 
-class Completion(Struct, gc=False):
+class Completion(Struct, omit_defaults=True, gc=False):
     id: bytes
     owner: int
     outcome: bytes
     failed: bool
     retention_ms: int
+    #: With None, those of the claim stay.
+    details: bytes | None = None
+    #: The prefix of the key's steps. Finished ones expire with it, and the rest are forgotten.
+    steps: bytes | None = None
 
 
 class Lease(Struct, gc=False):
@@ -72,6 +82,30 @@ class KeyRow(Struct, gc=False):
     expires_at: int | None
     details: bytes
 
+    @property
+    def position(self) -> Position:
+        """For a store that orders keys by their time, and then by id."""
+        return self.finished_at or self.started_at, self.id
+
+
+class KeyScan(Struct):
+    """Keys by their time, newest first: when they finished, or until then when they started."""
+
+    org: str
+    state: KeyFilter
+    limit: int
+    below: Position = NEWEST
+    since: int = 0
+    until: int = NEWEST[0]
+    #: If there are any, keys whose label and details hold none of them may be left out.
+    needles: Sequence[bytes] = ()
+
+
+class Scanned(Struct):
+    rows: list[tuple[Position, KeyRow]]
+    #: Where to go on below, or None at the end.
+    next: Position | None
+
 
 class KeyTable(Protocol):
     """A done key past its expiry is absent for every call here, swept or not.
@@ -96,17 +130,23 @@ class KeyTable(Protocol):
     def amend(self, id: bytes, owner: int, details: bytes) -> bool:
         """Replace the details of an unfinished key. False: this owner holds no such key."""
 
+    def rewrite(self, id: bytes, owner: int, outcome: bytes, details: bytes) -> bool:
+        """Replace what a finished key holds. False: this owner finished no such key."""
+
     def release(self, id: bytes, owner: int) -> bool:
         """Forget an unfinished key that this owner holds. Says whether there was one."""
+
+    def release_all(self, held: Sequence[tuple[bytes, int]]) -> list[bool]:
+        """The same for several ids and their owners."""
 
     def get(self, id: bytes) -> KeyRecord | None: ...
 
     def find(self, org: str, id_prefix: bytes, limit: int) -> list[KeyRow]: ...
 
-    def browse(self, org: str, state: KeyFilter, limit: int) -> list[KeyRow]:
-        """The newest keys in a state: by start if unfinished, else by expiry."""
+    def browse(self, scan: KeyScan) -> Scanned:
+        """Looks at a bounded number of finished keys, so it may give none and yet not be done."""
 
-    def count(self, org: str, state: KeyFilter) -> int: ...
+    def count(self, org: str, state: KeyFilter, at_most: int = NEWEST[0]) -> int: ...
 
     def sweep(self, limit: int) -> int:
         """Delete up to `limit` expired keys of any org, and say how many went."""

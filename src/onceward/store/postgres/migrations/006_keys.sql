@@ -1,6 +1,16 @@
 -- A constant default is kept in the catalog, so no row is rewritten.
 ALTER TABLE onceward.keys ADD COLUMN details bytea NOT NULL DEFAULT '';
 
+-- Lists in order of time. Building it would make a large store's callers wait, so there it is left
+-- to the operator, as the changelog says. Lists work without it, more slowly.
+DO $$ BEGIN
+    IF pg_relation_size('onceward.keys') < 100 * 1024 * 1024 THEN
+        CREATE INDEX IF NOT EXISTS keys_finished ON onceward.keys (org, finished_at)
+        WHERE finished_at IS NOT NULL;
+    END IF;
+END $$;
+
+-- A resent claim is written again, so that it waits for a synchronous standby as the first did.
 -- An insert that met an uncommitted claim would wait for it, and hold up its whole group. So every
 -- claim first tries an advisory lock, and is left out if another transaction has that.
 CREATE OR REPLACE FUNCTION onceward.claim_keys(claims json) RETURNS json LANGUAGE plpgsql
@@ -30,16 +40,21 @@ BEGIN
                decode(credentials, 'base64'), owner, now, now + lease_ms, decode(details, 'base64')
         FROM seen
         WHERE CASE WHEN holder IS NULL OR holder IN (replaces_lapsed, replaces_done)
+                        OR (holder = owner AND outcome IS NULL)
               THEN pg_try_advisory_xact_lock(hashtextextended(id, 8417)) END
         ORDER BY key_id
         ON CONFLICT (id) DO UPDATE
         SET label = excluded.label, fingerprint = excluded.fingerprint,
-            credentials = excluded.credentials, owner = excluded.owner, details = excluded.details,
+            credentials = excluded.credentials, owner = excluded.owner,
+            details = CASE WHEN k.owner = excluded.owner AND k.expires_at IS NULL
+                           THEN k.details ELSE excluded.details END,
             started_at = CASE WHEN k.expires_at IS NULL THEN k.started_at ELSE now END,
-            lease_until = excluded.lease_until, finished_at = NULL, expires_at = NULL,
-            failed = false, outcome = NULL
+            lease_until = CASE WHEN k.owner = excluded.owner AND k.expires_at IS NULL
+                               THEN k.lease_until ELSE excluded.lease_until END,
+            finished_at = NULL, expires_at = NULL, failed = false, outcome = NULL
         WHERE k.expires_at <= now OR k.owner = (
             SELECT CASE WHEN k.expires_at IS NOT NULL THEN replaces_done
+                        WHEN k.owner = owner THEN owner
                         WHEN k.lease_until <= now THEN replaces_lapsed END
             FROM seen WHERE key_id = k.id
         )
@@ -75,4 +90,39 @@ BEGIN
     ON CONFLICT (id) DO NOTHING;
     GET DIAGNOSTICS won = ROW_COUNT;
     RETURN won;
+END $$;
+
+-- Gives the owners whose outcome this call recorded.
+CREATE OR REPLACE FUNCTION onceward.finish_keys(completions json) RETURNS json LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    now bigint := onceward.begin_write();
+    last_id constant bytea := decode(repeat('ff', 16), 'hex');
+    owners bigint[] := '{}';
+    c record;
+BEGIN
+    FOR c IN
+        SELECT decode(id, 'base64') AS id, owner, decode(outcome, 'base64') AS outcome, failed,
+               retention_ms, decode(details, 'base64') AS details, decode(steps, 'base64') AS steps
+        FROM json_to_recordset(completions) AS (
+            id text, owner bigint, outcome text, failed boolean, retention_ms bigint,
+            details text, steps text
+        )
+    LOOP
+        UPDATE onceward.keys
+        SET outcome = c.outcome, failed = c.failed, details = coalesce(c.details, details),
+            finished_at = now, expires_at = now + c.retention_ms
+        WHERE id = c.id AND owner = c.owner AND finished_at IS NULL;
+        IF FOUND THEN
+            owners := owners || c.owner;
+            IF c.steps IS NOT NULL THEN
+                -- An unfinished step has expired at once, which is to say that it is gone.
+                UPDATE onceward.keys
+                SET expires_at = CASE WHEN outcome IS NULL THEN 0 ELSE now + c.retention_ms END,
+                    finished_at = coalesce(finished_at, now)
+                WHERE id BETWEEN c.steps AND c.steps || last_id;
+            END IF;
+        END IF;
+    END LOOP;
+    RETURN to_json(owners);
 END $$;

@@ -1,24 +1,33 @@
 #!lua flags=no-writes
 
--- An org's newest keys in a state. Unfinished keys are kept in the order of their leases, so the
--- newest by start are picked from those whose leases end last. That bounds the server's pause.
-local MAX_UNFINISHED = 10000
-local org, state, limit = ARGV[1], ARGV[2], tonumber(ARGV[3])
-local unfinished = state == 'running' or state == 'unknown'
-local set, lowest, highest = range_of(org, state)
-local wanted = unfinished and math.max(limit, MAX_UNFINISHED) or limit
+-- Looks at a bounded number of an org's finished keys, from below one entry down to another.
+-- Gives the entry that it stopped at, or '' at the end, and then those keys that hold a needle.
+local MOST_LOOKED_AT = 2000
+local set, below, lowest, limit = shard .. ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 
-local found = {}
-for place, id in ipairs(redis.call('ZRANGE', set, highest, lowest, 'BYSCORE', 'REV', 'LIMIT', 0, wanted)) do
+local function holds_needle(row)
+  for at = 5, #ARGV do
+    if string.find(row, ARGV[at], 1, true) then
+      return true
+    end
+  end
+  return #ARGV < 5
+end
+
+local wanted = #ARGV < 5 and math.min(limit, MOST_LOOKED_AT) or MOST_LOOKED_AT
+local entries = redis.call('ZRANGE', set, '(' .. below, '[' .. lowest, 'BYLEX', 'REV', 'LIMIT', 0, wanted)
+local reply = {#entries == wanted and entries[wanted] or ''}
+for _, entry in ipairs(entries) do
+  local id = string.sub(entry, 9)
   local record = redis.call('HGET', bucket_of(id), id)
-  local _, _, started_at = struct.unpack(HEAD, record)
-  found[place] = {started_at = started_at, row = listed(id, record)}
+  local _, state, _, _, ends_at = struct.unpack(HEAD, record)
+  local row = listed(id, record)
+  if not is_expired(state, ends_at) and holds_needle(row) then
+    reply[#reply + 1] = row
+    if #reply > limit then
+      reply[1] = entry
+      break
+    end
+  end
 end
-if unfinished then
-  table.sort(found, function(a, b) return a.started_at > b.started_at end)
-end
-local rows = {}
-for place = 1, math.min(limit, #found) do
-  rows[place] = found[place].row
-end
-return rows
+return reply

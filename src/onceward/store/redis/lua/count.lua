@@ -1,3 +1,7 @@
 #!lua flags=no-writes
 
-return redis.call('ZCOUNT', range_of(ARGV[1], ARGV[2]))
+local count = redis.call('ZCOUNT', range_of(ARGV[1], ARGV[2]))
+if ARGV[2] == 'done' then
+  return count - redis.call('ZCOUNT', range_of(ARGV[1], 'failed'))
+end
+return count

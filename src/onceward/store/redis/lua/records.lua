@@ -4,6 +4,7 @@
 --   open:<org>     the ids of unfinished keys, by the end of their lease
 --   done:<org>     the ids of finished keys, by expiry
 --   failed:<org>   those of them whose outcome is an error
+--   by_time:done:<org>, by_time:failed:<org>   when each finished and its id, in order of bytes
 --   due            orgs, by a time no later than their first expiry
 -- Nothing has a TTL: the store's clock decides, and a sweep deletes.
 --
@@ -41,11 +42,21 @@ local function shown(id, record)
   return struct.pack('>BdI4', lapsed, now - started_at, #details) .. details .. record
 end
 
+local function without_outcome(record)
+  local label, fingerprint, credentials, org = struct.unpack(LENGTHS, record, BODY_AT)
+  return string.sub(record, 1, TEXTS_AT - 1 + org + label + fingerprint + credentials)
+end
+
 -- The same for a list: with its id, and without its outcome, which may be large.
 local function listed(id, record)
-  local label, fingerprint, credentials, org = struct.unpack(LENGTHS, record, BODY_AT)
-  local length = TEXTS_AT - 1 + org + label + fingerprint + credentials
-  return id .. shown(id, string.sub(record, 1, length))
+  return id .. shown(id, without_outcome(record))
+end
+
+-- The set that orders a finished key by time, and its entry there.
+local function place_in_time(id, record)
+  local _, state, _, finished_at = struct.unpack(HEAD, record)
+  local set = shard .. (state == FAILED and 'by_time:failed:' or 'by_time:done:') .. org_of(record)
+  return set, struct.pack('>d', finished_at) .. id
 end
 
 -- The sorted set that holds an org's keys in a state, and their lowest and highest score.
@@ -79,4 +90,5 @@ local function unlist_finished(id, record)
   local org = org_of(record)
   redis.call('ZREM', shard .. 'done:' .. org, id)
   redis.call('ZREM', shard .. 'failed:' .. org, id)
+  redis.call('ZREM', place_in_time(id, record))
 end

@@ -1,15 +1,18 @@
 #!lua flags=allow-oom
 
--- Forgets an unfinished key that this owner holds. Gives 1 if there was one.
-local id, owner = struct.unpack('>c16c8', ARGV[1])
-local record = redis.call('HGET', bucket_of(id), id)
-if not record then
-  return 0
+-- Forgets unfinished keys that these owners hold. Gives 1 for each that there was, or else 0.
+local answers = {}
+for place, held in ipairs(ARGV) do
+  local id, owner = struct.unpack('>c16c8', held)
+  local record = redis.call('HGET', bucket_of(id), id)
+  answers[place] = 0
+  if record then
+    local holder, state = struct.unpack(HEAD, record)
+    if holder == owner and state == UNFINISHED then
+      redis.call('ZREM', shard .. 'open:' .. org_of(record), id)
+      forget(id)
+      answers[place] = 1
+    end
+  end
 end
-local holder, state = struct.unpack(HEAD, record)
-if holder ~= owner or state ~= UNFINISHED then
-  return 0
-end
-redis.call('ZREM', shard .. 'open:' .. org_of(record), id)
-forget(id)
-return 1
+return answers

@@ -11,6 +11,7 @@ while swept < limit do
   local ids = redis.call('ZRANGE', done, '-inf', now, 'BYSCORE', 'LIMIT', 0, limit - swept)
   if #ids > 0 then
     for _, id in ipairs(ids) do
+      redis.call('ZREM', place_in_time(id, redis.call('HGET', bucket_of(id), id)))
       forget(id)
     end
     redis.call('ZREMRANGEBYRANK', done, 0, #ids - 1)
