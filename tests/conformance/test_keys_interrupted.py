@@ -30,10 +30,11 @@ def test_a_claim_that_lands_after_its_first_withdrawal_is_withdrawn_again(keys_o
         return run(mode, work)
 
     def withdrawn_once(mode, work):
-        run(mode, work)
-        if threading.current_thread().name == "onceward-leases" and on_its_way:
+        result = run(mode, work)
+        if threading.current_thread().name == "onceward-store" and on_its_way:
             run(mode, on_its_way.pop())
             landed.set()
+        return result
 
     backend, on_its_way, landed, runs = keys_once.store.backend, [], threading.Event(), []
     call = guard(keys_once, counting(runs), lease=3600, wait=60)
