@@ -13,9 +13,10 @@ from onceward.events.log import EventLog
 from onceward.housekeeping import Chore, Housekeeper
 from onceward.jobs.registry import Jobs
 from onceward.keys.atomic import Atomic
-from onceward.keys.decorator import Idempotent
+from onceward.keys.decorator import Idempotent, StepDecorator
 from onceward.keys.engine import KeyEngine
 from onceward.keys.keeper import LeaseKeeper
+from onceward.keys.lapses import LapseWatch
 from onceward.mechanism import DEFAULT_ORG, check_org
 from onceward.meter import Meter, Metric
 from onceward.operations.backup import back_up
@@ -73,8 +74,10 @@ class Onceward:
             Chore(self._sweeper.pass_over_expired, _SWEEP_EVERY_SECONDS),
             Chore(self._sweeper.pass_over_jobs, every_seconds=0),
             Chore(self._sweeper.pass_over_totals, every_seconds=0),
+            Chore(self._watch_lapses, _SWEEP_EVERY_SECONDS),
             *([Chore(self._report_gauges, _GAUGES_EVERY_SECONDS)] if on_metric else []),
         ]
+        self._lapses = LapseWatch(self.store)
         self._keeper = LeaseKeeper(self.store)
         self._orgs: dict[str, Onceward] = {DEFAULT_ORG: self}
         self._bind(DEFAULT_ORG)
@@ -84,6 +87,7 @@ class Onceward:
         self.org_name = org
         engine = KeyEngine(*shared, self._keeper)
         self.idempotent = Idempotent(engine)
+        self.step = StepDecorator(engine)
         self.atomic = Atomic(engine, self.store.backend, self._housekeeper.start)
         self.jobs = Jobs(*shared)
         self.events = EventLog(*shared)
@@ -135,6 +139,9 @@ class Onceward:
     def _store_counts(self) -> None:
         if self._meter.pending:
             self.counters.flush()
+
+    def _watch_lapses(self) -> None:
+        self._lapses.look([*self._orgs])
 
     def _report_gauges(self) -> None:
         for view in list(self._orgs.values()):
