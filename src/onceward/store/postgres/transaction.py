@@ -49,13 +49,11 @@ class PostgresTransaction:
 
     def run(self, mode: Mode, work: Callable[[Self], R]) -> R:
         self._now = None
-        self.customers.begin(gathering=mode is Mode.SHARED)
         if mode is Mode.READ or mode is Mode.STATEMENTS:
             return work(self)
         try:
             self._now = self.sql.script(_BEGIN.format(lock_wait_ms=_LOCK_WAIT_MS[mode]))
             result = work(self)
-            self.customers.stop_gathering()
         except Exception:
             with suppress(StoreUnavailable):
                 self.sql.script("ROLLBACK")
@@ -91,7 +89,6 @@ class PostgresTransaction:
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
-        self.customers.stop_gathering()  # What is gathered could not be rolled back in part.
         self.sql.script("SAVEPOINT onceward")
         try:
             yield
