@@ -4,6 +4,7 @@ import pytest
 
 from onceward import Onceward
 from onceward.testing import Clock
+from tests.support.citus import Citus
 from tests.support.pgbouncer import PgBouncer
 from tests.support.postgres import Postgres
 from tests.support.redis import Redis, RedisCluster
@@ -28,6 +29,12 @@ def postgres():
 def pgbouncer(postgres):
     with PgBouncer(postgres) as pooler:
         yield pooler
+
+
+@pytest.fixture(scope="session")
+def citus():
+    with Citus("fsync=off") as cluster:
+        yield cluster
 
 
 @pytest.fixture(scope="session")
@@ -59,6 +66,13 @@ def pgbouncer_url(postgres, pgbouncer):
     url = pgbouncer.new_database()
     yield url
     postgres.drop_database(url)
+
+
+@pytest.fixture
+def citus_url(citus):
+    citus.empty()
+    citus.distribute()
+    return citus.url
 
 
 @pytest.fixture

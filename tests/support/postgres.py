@@ -13,11 +13,18 @@ import psycopg
 from tests.support.processes import free_port, require
 
 
+def bin_folders():
+    """POSTGRES_BIN names the folder of another installation's programs."""
+    return sorted(
+        glob.glob(os.environ.get("POSTGRES_BIN", "/usr/lib/postgresql/*/bin")), reverse=True
+    )
+
+
 class Postgres:
     """With `standby_of`, it is a standby of the primary on that port."""
 
     def __init__(self, *settings, standby_of=None):
-        folders = sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True)
+        folders = bin_folders()
         self._bin = Path(require("initdb", "postgresql", os.pathsep.join(folders))).resolve().parent
         self.folder = tempfile.mkdtemp(prefix="onceward-postgres-")
         self.port = free_port()
@@ -70,7 +77,10 @@ class Postgres:
 
     def _run(self, program, *arguments):
         command = [self._bin / program, *arguments, "-D", f"{self.folder}/data"]
-        done = subprocess.run(command, user=self.user, cwd="/", capture_output=True, text=True)
+        env = os.environ | {"HOME": self.folder}  # A server that connects to others looks there.
+        done = subprocess.run(
+            command, user=self.user, cwd="/", env=env, capture_output=True, text=True
+        )
         assert done.returncode == 0, done.stderr
 
     def __enter__(self):

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from onceward.cli import events, jobs, keys, operations, proxy, serve, tokens, worker
+from onceward.cli import distribute, events, jobs, keys, operations, proxy, serve, tokens, worker
 from onceward.errors import OncewardError
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     rich_markup_mode=None,  # Rich's help is slow to load, and cuts the names of variables short.
     pretty_exceptions_enable=False,  # They would print local variables, which may hold secrets.
 )
-for module in (serve, proxy, worker, jobs, events, operations, keys, tokens):
+for module in (serve, proxy, worker, jobs, events, operations, keys, tokens, distribute):
     app.add_typer(module.app)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from enum import Enum, auto
-from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from onceward.errors import StoreUnavailable
 
@@ -40,7 +40,7 @@ class Mode(Enum):
     #: It needs one transaction, and may wait for locks in any order.
     ALONE = auto()
     #: Several pieces of `ALONE` work in one transaction. It raises `Transient` instead of waiting,
-    #: or if they conflict in a way that shows only later. They must then be run apart.
+    #: and they must then be run apart.
     SHARED = auto()
 
 
@@ -117,6 +117,20 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """Drop idle connections. The next call opens new ones."""
+
+
+class Distribution(NamedTuple):
+    #: How many event ids this run took to the workers.
+    moved: int
+    parts_by_worker: dict[str, int]
+
+
+@runtime_checkable
+class DistributingBackend(Backend, Protocol):
+    """It can spread its event ids over a cluster."""
+
+    def distribute(self, parts: int | None, on_moved: Callable[[int], object]) -> Distribution:
+        """Safe while the store is in use, and to run again."""
 
 
 class Guest(Protocol):

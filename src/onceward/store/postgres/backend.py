@@ -8,9 +8,10 @@ import psycopg
 
 from onceward.errors import StoreUnavailable
 from onceward.forking import around_fork
-from onceward.store.contract import Guest, Mode, Seal, Sealed, Transaction
+from onceward.store.contract import Distribution, Guest, Mode, Seal, Sealed, Transaction
 from onceward.store.links import Link
 from onceward.store.postgres import seals
+from onceward.store.postgres.distribution import distribute
 from onceward.store.postgres.guest import Identity, PostgresGuest
 from onceward.store.postgres.schema import bring_up_to_date
 from onceward.store.postgres.settings import location_of, read_url
@@ -46,6 +47,9 @@ class PostgresBackend:
 
     def current_seal(self) -> Seal | None:
         return self._run(Mode.READ, seals.get)
+
+    def distribute(self, parts: int | None, on_moved: Callable[[int], object]) -> Distribution:
+        return self._run(Mode.STATEMENTS, partial(distribute, parts, on_moved))
 
     def _run(self, mode: Mode, work: Callable[[PostgresTransaction], R]) -> R:
         tx = self._take_idle() or self._connect()

@@ -1,12 +1,14 @@
 """Events on PostgreSQL."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 
 from onceward.store.event_storage import ChunkCodec, hash_ids
+from onceward.store.postgres.arrays import array_of
 from onceward.store.postgres.conflicts import PostgresConflicts
-from onceward.store.postgres.event_ids import EventIds, array_of
+from onceward.store.postgres.event_ids import EventIds, event_ids_of
 from onceward.store.postgres.sql import Sql
 from onceward.store.postgres.totals import PostgresTotals
 from onceward.store.tables.events import CHUNK_EVENTS, PAGE_BYTES, Chunk, Draft, Located, first_page
@@ -84,9 +86,12 @@ class PostgresEvents:
         self._sql = sql
         self._now = now
         self._codec = ChunkCodec()
-        self._ids = EventIds(sql)
         self.totals = PostgresTotals(sql)
         self.conflicts = PostgresConflicts(sql)
+
+    @cached_property
+    def _ids(self) -> EventIds:
+        return event_ids_of(self._sql)
 
     def append(self, org: str, drafts: Sequence[Draft], expires_at: int) -> Located:
         chunk_ids = self._sql.value(

@@ -17,6 +17,7 @@ NOW = "(SELECT onceward.now())"
 _REPLY_WAIT_SECONDS = 10.0
 
 _NO_PRIVILEGE, _CANCELLED, _READ_ONLY, _SEALED = "42501", "57014", "25006", "55W01"
+_NO_SUCH_TABLE = "42P01"
 #: SQLSTATE classes: a lost connection, a deadlock, a lack of resources, a lock, a shutdown, a file.
 _PASSING = ("08", "40", "53", "55", "57", "58")
 
@@ -125,7 +126,8 @@ class Sql:
         if state == _CANCELLED or state.startswith("XX"):
             return StoreUnavailable(_unavailable(cause))
         # A server that has turned read-only is no longer the primary, which the URL may yet find.
-        if state == _READ_ONLY or severity != b"ERROR":
+        # A table has gone if the ids were distributed, and a new connection learns where to.
+        if state in (_READ_ONLY, _NO_SUCH_TABLE) or severity != b"ERROR":
             self.close()
             return Transient(_unavailable(cause))
         if state.startswith(_PASSING):
