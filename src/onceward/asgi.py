@@ -63,6 +63,8 @@ class IdempotencyMiddleware:
             if not isinstance(admitted, Recording):
                 arrival.close()
         recorder = AsgiRecorder(arrival, admitted, send, plain_stack=self._plain_stack)
+        if self._policy.in_proxy:
+            return await recorder.run()
         return await self._outlasting.run(recorder.run(), scope, recorder.forget_client)
 
     def _guards(self, scope: Scope) -> bool:

@@ -1,10 +1,12 @@
-"""A request's body, which must be read whole before its key is claimed."""
+"""A request's body, read whole and within a limit."""
 
+import gzip
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from io import BytesIO
-from typing import IO, Any, TypeVar
+from typing import IO, Any, TypeVar, cast
 
 from onceward.errors import InvalidInput, StoreUnavailable, TooLarge, UploadStalled
 from onceward.waiting import is_blocking
@@ -20,8 +22,8 @@ CHUNK_BYTES = 256 * 1024
 STALL_SECONDS = 15.0
 
 
-def too_large(max_bytes: int) -> TooLarge:
-    return TooLarge(f"The body is over the limit of {max_bytes:,} bytes. Send less at a time.")
+class NotGzip(InvalidInput):
+    pass
 
 
 def stalled() -> UploadStalled:
@@ -33,19 +35,28 @@ def cut_short() -> InvalidInput:
 
 
 class Body:
-    __slots__ = ("_file", "max_bytes", "size")
+    __slots__ = ("_file", "_spools", "max_bytes", "size")
 
-    def __init__(self, max_bytes: int) -> None:
+    def __init__(self, max_bytes: int, *, spools: bool = True) -> None:
+        self._spools = spools
         self.size = 0
         self.max_bytes = max_bytes
         self._file: IO[bytes] = BytesIO()
 
+    def expect(self, size: int) -> None:
+        if size > self.max_bytes:
+            raise TooLarge(
+                f"The body is over the limit of {self.max_bytes:,} bytes. Send less at a time."
+            )
+
     def add(self, chunk: bytes) -> None:
         self.size += len(chunk)
-        if self.size > self.max_bytes:
-            raise too_large(self.max_bytes)
+        self.expect(self.size)
+        if self.size <= IN_MEMORY_BYTES or not self._spools:
+            self._file.write(chunk)
+            return
         try:
-            if self.size > IN_MEMORY_BYTES and isinstance(memory := self._file, BytesIO):
+            if isinstance(memory := self._file, BytesIO):
                 self._file = tempfile.TemporaryFile()  # noqa: SIM115
                 self._file.write(memory.getvalue())
             self._file.write(chunk)
@@ -57,6 +68,26 @@ class Body:
         """The body from its start. There is one position, so read it through before the next."""
         self._file.seek(0)
         return self._file
+
+    def read(self) -> bytes:
+        file = self._file
+        return file.getvalue() if isinstance(file, BytesIO) else self.open().read()
+
+    def unzipped(self, max_bytes: int) -> "Body":
+        """The content of a gzip body, which is never let grow past the limit."""
+        content = Body(max_bytes, spools=self._spools)
+        try:
+            for chunk in chunks_of(cast(IO[bytes], gzip.GzipFile(fileobj=self.open(), mode="rb"))):
+                content.add(chunk)
+        except (OSError, EOFError, zlib.error) as error:
+            content.close()
+            raise NotGzip(f"The body is marked as gzip but does not unzip: {error}.") from None
+        except TooLarge:
+            content.close()
+            raise TooLarge(
+                f"The body is over {max_bytes:,} bytes once unzipped. Send less at a time."
+            ) from None
+        return content
 
     def close(self) -> None:
         if self.size > IN_MEMORY_BYTES:

@@ -4,21 +4,18 @@ Whatever does not parse as its type says counts by its bytes. That can refuse a 
 respelled, but never mistakes one request for another.
 """
 
-import gzip
 import threading
-import zlib
 from collections.abc import Callable
+from contextlib import closing
 from hashlib import blake2b
 from operator import itemgetter
-from typing import IO, cast
 from urllib.parse import parse_qsl
 
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from onceward.errors import TooLarge
 from onceward.fingerprint import canonical_json, digest
 from onceward.forking import around_fork, notice_fork
-from onceward.http.body import Body, chunks_of
+from onceward.http.body import Body, NotGzip, chunks_of
 from onceward.http.head import Head
 
 #: Larger JSON and forms count by their bytes, so that memory stays bounded.
@@ -60,19 +57,11 @@ def fingerprint_of(head: Head, content: object) -> bytes:
 
 def _zipped_content(content_type: bytes, body: Body) -> object:
     max_bytes = max(MAX_PARSED_BYTES, min(body.size * _MAX_ZIP_RATIO, body.max_bytes))
-    unzipped = Body(min(max_bytes, body.max_bytes))
     try:
-        for chunk in chunks_of(cast(IO[bytes], gzip.GzipFile(fileobj=body.open(), mode="rb"))):
-            unzipped.add(chunk)
-        return _content(content_type, unzipped)
-    except (OSError, EOFError, zlib.error):
+        with closing(body.unzipped(min(max_bytes, body.max_bytes))) as unzipped:
+            return _content(content_type, unzipped)
+    except NotGzip:
         return "zipped", _hash(body)
-    except TooLarge:
-        raise TooLarge(
-            f"The body is over {unzipped.max_bytes:,} bytes once unzipped. Send less at a time."
-        ) from None
-    finally:
-        unzipped.close()
 
 
 def _content(content_type: bytes, body: Body) -> object:
@@ -92,10 +81,10 @@ def _content(content_type: bytes, body: Body) -> object:
 
 def _parsed(parse: Callable[[bytes], object], body: Body) -> object:
     if body.size <= _LARGE_BYTES:
-        return parse(body.open().read())
+        return parse(body.read())
     notice_fork()
     with _turn.lock:
-        return parse(body.open().read())
+        return parse(body.read())
 
 
 def _hash(body: Body) -> bytes:

@@ -11,15 +11,22 @@ from starlette.types import Scope
 
 log = logging.getLogger(__name__)
 
+_MAX_ASYNC_ROUTES = 256
+
 
 class Outlasting:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[None]] = set()
+        #: Where the handler is known to be async, so that the cost of a task can be saved.
+        self._async_routes: set[tuple[str, str]] = set()
 
     async def run(
         self, request: Coroutine[Any, Any, None], scope: Scope, forget_client: Callable[[], None]
     ) -> None:
         """Run it in a task of its own, and pass back what it sets in its context."""
+        route = scope["method"], scope["path"]
+        if route in self._async_routes:
+            return await request
         context = copy_context()
         work = asyncio.create_task(request, context=context)
         try:
@@ -37,6 +44,11 @@ class Outlasting:
             if work.done():
                 for variable, value in context.items():
                     variable.set(value)
+        if inspect.iscoroutinefunction(scope.get("endpoint")):
+            if len(self._async_routes) >= _MAX_ASYNC_ROUTES:
+                self._async_routes.clear()
+            self._async_routes.add(route)
+        return None
 
     def _outlasted(self, work: asyncio.Task[None]) -> None:
         self._tasks.discard(work)

@@ -17,7 +17,7 @@ from onceward.errors import (
 from onceward.fingerprint import canonical_value, digest
 from onceward.http import cors, options
 from onceward.http.arrival import Arrival
-from onceward.http.body import INLINE_BYTES, Body, off_loop, too_large
+from onceward.http.body import INLINE_BYTES, Body, off_loop
 from onceward.http.fingerprint import fingerprint
 from onceward.http.head import KEY_HEADER, InvalidKey, MissingKey, check_key
 from onceward.http.options import Callback, RetryOn
@@ -217,9 +217,8 @@ class HttpPolicy:
         return error_reply(fit_to_show(error), status, self.replies.error_format)
 
     async def _read(self, arrival: Arrival) -> Body:
-        if arrival.head.declared_length() > self._max_body_bytes:
-            raise too_large(self._max_body_bytes)
         body = arrival.body = Body(self._max_body_bytes)
+        body.expect(arrival.head.declared_length())
         await arrival.read(body)
         return body
 

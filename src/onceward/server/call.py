@@ -9,11 +9,10 @@ from typing import TypeVar
 from starlette.datastructures import QueryParams
 from starlette.types import Receive, Scope
 
-from onceward.compression import gunzip
 from onceward.errors import TooLarge, UnsupportedEncoding, UploadStalled
 from onceward.fingerprint import canonical_json
 from onceward.http.asgi_io import head_of, read_chunk
-from onceward.http.body import STALL_SECONDS, too_large
+from onceward.http.body import STALL_SECONDS, Body
 from onceward.http.fingerprint import fingerprint_of
 from onceward.instance import Onceward
 from onceward.jsontext import count_values
@@ -73,7 +72,9 @@ class Call:
                     f"The Content-Encoding {encoding!r:.40} is not supported. Use gzip or none."
                 )
             sent = await self._read(max_bytes)
-            self._body = await self._unzip(sent, max_bytes) if encoding.endswith("gzip") else sent
+            if encoding.endswith("gzip"):
+                sent = await self._unzip(sent, max_bytes)
+            self._body = sent.read()
         return self._body
 
     async def digest(self, work: Callable[[bytes], R]) -> R:
@@ -131,33 +132,29 @@ class Call:
             await rooms(size).wait_for(size)
         self._held_bytes = size
 
-    async def _read(self, max_bytes: int) -> bytes:
-        if (declared := self.head.declared_length()) > max_bytes:
-            raise too_large(max_bytes)
+    async def _read(self, max_bytes: int) -> Body:
+        body, declared = Body(max_bytes, spools=False), self.head.declared_length()
+        body.expect(declared)
         await self._hold(declared)
         began = time.monotonic()
-        chunks: list[bytes] = []
-        size, more = 0, True
+        more = True
         while more:
             chunk, more = await read_chunk(self._receive)
-            size += len(chunk)
-            if size > max_bytes:
-                raise too_large(max_bytes)
-            if size > self._held_bytes:  # It declared no length.
-                await self._hold(next(room for room in _ROOM_SIZES if room >= size))
+            body.add(chunk)
+            if body.size > self._held_bytes:  # It declared no length.
+                await self._hold(next(room for room in _ROOM_SIZES if room >= body.size))
             if more:
-                _check_pace(size, time.monotonic() - began)
-            chunks.append(chunk)
-        return b"".join(chunks)
+                _check_pace(body.size, time.monotonic() - began)
+        return body
 
-    async def _unzip(self, zipped: bytes, max_bytes: int) -> bytes:
+    async def _unzip(self, zipped: Body, max_bytes: int) -> Body:
         for room in _ROOM_SIZES:
-            if len(zipped) <= room < max_bytes:
+            if zipped.size <= room < max_bytes:
                 await self._hold(room)
                 with suppress(TooLarge):
-                    return gunzip(zipped, room)
+                    return zipped.unzipped(room)
         await self._hold(max_bytes)
-        return await self._admission.off_loop(gunzip, zipped, max_bytes)
+        return await self._admission.off_loop(zipped.unzipped, max_bytes)
 
 
 def _check_pace(size: int, seconds: float) -> None:
