@@ -20,9 +20,9 @@ from typing import Any, NamedTuple
 
 from bench.subjects import expect
 from onceward import Onceward
-from onceward.events.batch import MAX_BATCH, Batch
+from onceward._base.waiting import run_blocking
+from onceward._core.events.batch import MAX_BATCH, Batch
 from onceward.testing import Clock
-from onceward.waiting import run_blocking
 
 DAYS = 30
 #: Traffic goes on for these days after the month, which is closed at 09:30 on the first of them.

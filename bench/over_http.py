@@ -18,7 +18,7 @@ from bench.stage import Stage, Store, StoreChoice
 from bench.subjects import ORDER, expect, key
 from bench.wrk import Server
 from onceward import Onceward
-from onceward.waiting import run_blocking
+from onceward._base.waiting import run_blocking
 from tests.support.processes import TOKEN
 
 #: Long enough for pools to fill and statements to be prepared.

@@ -61,6 +61,6 @@ def test_the_documented_error_codes_are_those_of_the_source():
 
 @pytest.mark.parametrize("store", ["sqlite", "postgres"])
 def test_the_changelog_states_the_schema_version(store):
-    newest = max(ROOT.glob(f"src/onceward/store/{store}/migrations/*.sql")).name
+    newest = max(ROOT.glob(f"src/onceward/_store/{store}/migrations/*.sql")).name
     stated = re.search(r"schema version is (\d+)", (ROOT / "CHANGELOG.md").read_text())
     assert int(stated[1]) == int(newest.partition("_")[0])

@@ -3,11 +3,11 @@
 import asyncio
 import os
 
+from onceward._core.events.window import INGEST
+from onceward._core.keys.policy import KeyPolicy
+from onceward._core.keys.steps import FINISH
+from onceward._store.store import Store
 from onceward.events import IngestResult
-from onceward.events.window import INGEST
-from onceward.keys.policy import KeyPolicy
-from onceward.keys.steps import FINISH
-from onceward.store.store import Store
 
 
 def skip_owner_check():
@@ -55,7 +55,7 @@ def rerun_after_crash():
 
 def forget_event_ids():
     """Each process remembers only the ids that it saw itself."""
-    from onceward.store import event_storage
+    from onceward._store import event_storage
 
     hash_ids, salt = event_storage.hash_ids, os.urandom(4).hex()
     event_storage.hash_ids = lambda org, ids: hash_ids(org + salt, ids)

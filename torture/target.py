@@ -22,8 +22,8 @@ import uvicorn
 from starlette.responses import JSONResponse
 
 from onceward import Onceward, OncewardError, current
+from onceward._apps.cli import app as cli
 from onceward.asgi import IdempotencyMiddleware
-from onceward.cli import app as cli
 from torture.sabotage import SABOTAGES
 
 LEASE_SECONDS = 2

@@ -80,8 +80,8 @@ def onceward_django(url: str) -> Any:
 
 
 def onceward_server(url: str) -> Any:
-    from onceward.server.app import create_app
-    from onceward.server.settings import Settings
+    from onceward._apps.server.app import create_app
+    from onceward._apps.server.settings import Settings
 
     return create_app(Settings(url=url, token="test-token"))
 

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 
 from bench.subjects import ORDER, expect, key
 from onceward import Onceward
-from onceward.events.batch import MAX_BATCH, Batch
-from onceward.keys.attempt import completion
-from onceward.keys.outcome import Outcome
-from onceward.keys.policy import KeyPolicy
-from onceward.keys.request import KeyRequest
-from onceward.store.contract import Transaction
-from onceward.waiting import run_blocking
+from onceward._base.waiting import run_blocking
+from onceward._core.events.batch import MAX_BATCH, Batch
+from onceward._core.keys.attempt import completion
+from onceward._core.keys.outcome import Outcome
+from onceward._core.keys.policy import KeyPolicy
+from onceward._core.keys.request import KeyRequest
+from onceward._store.contract import Transaction
 
 if TYPE_CHECKING:
     from bench.subjects.call import Timer

@@ -58,7 +58,7 @@ def _repository(url: str) -> Any:
 
 
 async def onceward(url: str, timer: "Timer", batch: int = 1) -> None:
-    from onceward.jobs.repository import stored_of
+    from onceward._core.jobs.repository import stored_of
 
     repository = _repository(url)
 

@@ -18,8 +18,8 @@ from bench.stage import Stage, Store
 from bench.subjects import expect
 from bench.suites import FULL_STORES
 from onceward import Onceward
+from onceward._base.waiting import run_blocking
 from onceward.testing import Clock
-from onceward.waiting import run_blocking
 
 EMPTY = "empty"
 

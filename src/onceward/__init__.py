@@ -1,6 +1,6 @@
 """Onceward makes a retried operation take effect once."""
 
-from onceward.errors import (
+from onceward._base.errors import (
     AliasTaken,
     ConfigurationError,
     Conflict,
@@ -16,10 +16,10 @@ from onceward.errors import (
     StoreUnavailable,
     UniquenessKeyUsed,
 )
-from onceward.fingerprint import derive_key
-from onceward.instance import Onceward
-from onceward.keys.attempt import RERUN, current
-from onceward.meter import Metric
+from onceward._base.fingerprint import derive_key
+from onceward._core.instance import Onceward
+from onceward._core.keys.attempt import RERUN, current
+from onceward._core.meter import Metric
 
 __all__ = [
     "RERUN",

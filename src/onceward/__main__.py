@@ -1,4 +1,4 @@
-from onceward.cli import main
+from onceward._apps.cli import main
 
 if __name__ == "__main__":
     main()

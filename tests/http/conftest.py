@@ -14,8 +14,8 @@ from flask_cors import CORS
 from starlette.middleware.cors import CORSMiddleware
 
 from onceward import Onceward, asgi, wsgi
-from onceward.proxy.forward import Forwarder
-from onceward.proxy.upstream import Upstream
+from onceward._apps.proxy.forward import Forwarder
+from onceward._apps.proxy.upstream import Upstream
 from tests.http.hosts import AsgiHost, WsgiHost
 from tests.http.shop import Shop, django_urls, fastapi_app, flask_app
 

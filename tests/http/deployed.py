@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from onceward import Onceward, wsgi
-from onceward.http import body
+from onceward._http import body
 
 ROOT = Path(__file__).parents[2]
 LEASE_SECONDS = 20

@@ -13,10 +13,10 @@ from fastapi.responses import JSONResponse, StreamingResponse
 from werkzeug.test import Client
 
 from onceward import asgi, current, wsgi
-from onceward.http import asgi_arrival
-from onceward.keys.details import decode_details
-from onceward.keys.request import id_prefix
-from onceward.waiting import run_blocking
+from onceward._base.waiting import run_blocking
+from onceward._core.keys.details import decode_details
+from onceward._core.keys.request import id_prefix
+from onceward._http.adapters import asgi_arrival
 from tests.http.checks import assert_refused, assert_replays
 from tests.http.shop import Locked
 from tests.support.processes import eventually

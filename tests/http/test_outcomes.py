@@ -12,12 +12,12 @@ from django.http import HttpResponse
 from starlette.responses import Response
 
 from onceward import RERUN, Onceward, StoreUnavailable, current
-from onceward.http.body import Body
-from onceward.http.fingerprint import fingerprint
-from onceward.http.head import Head
-from onceward.keys.policy import KeyPolicy
-from onceward.keys.request import KeyRequest
-from onceward.waiting import run_blocking
+from onceward._base.waiting import run_blocking
+from onceward._core.keys.policy import KeyPolicy
+from onceward._core.keys.request import KeyRequest
+from onceward._http.body import Body
+from onceward._http.fingerprint import fingerprint
+from onceward._http.head import Head
 from tests.http.checks import assert_refused, assert_replays, replayed
 from tests.support.processes import eventually
 

@@ -15,10 +15,10 @@ from queue import Queue
 import pytest
 
 from onceward import Onceward
-from onceward.proxy.app import create_app
-from onceward.proxy.settings import Settings
+from onceward._apps.proxy.app import create_app
+from onceward._apps.proxy.settings import Settings
+from tests.apps.limits.support import tuned
 from tests.http.checks import assert_refused, assert_replays
-from tests.limits.support import tuned
 from tests.support.processes import accepts, eventually, free_port
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
@@ -132,7 +132,7 @@ def test_a_stopping_proxy_waits_as_long_as_the_upstream_may_take(service, sqlite
         connection.sendall(OK)
 
     service.answer = answer
-    setup = "from onceward.runtime import listening; listening.DRAIN_SECONDS = 0.01"
+    setup = "from onceward._apps.runtime import listening; listening.DRAIN_SECONDS = 0.01"
     upstream = f"http://127.0.0.1:{service.server_address[1]}"
     with tuned(setup, "proxy", "--store", sqlite_url, "--upstream", upstream) as stopping:
         assert http.post(stopping.address, headers=KEY).text == "ok"

@@ -10,10 +10,10 @@ from fastapi import HTTPException
 from playwright.sync_api import sync_playwright
 from starlette.responses import HTMLResponse
 
-from onceward.proxy.app import create_app
-from onceward.proxy.settings import Settings
+from onceward._apps.proxy.app import create_app
+from onceward._apps.proxy.settings import Settings
+from tests.apps.operations.test_on_call import QUIET
 from tests.http.checks import assert_refused, assert_replays, replayed
-from tests.operations.test_on_call import QUIET
 from tests.support.node import node
 from tests.support.processes import TOKEN, require, serve
 from tests.test_docs import ROOT, blocks

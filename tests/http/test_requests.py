@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from onceward.http import body as bodies
+from onceward._http import body as bodies
 from tests.http.checks import assert_refused, assert_replays, replayed
 
 

@@ -4,14 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from onceward.fingerprint import digest
-from onceward.http.body import Body
-from onceward.http.fingerprint import fingerprint
-from onceward.http.head import Head
-from onceward.keys.outcome import Outcome
-from onceward.keys.policy import KeyPolicy
-from onceward.keys.request import NO_HEADER_CREDENTIALS, KeyRequest
-from onceward.waiting import run_blocking
+from onceward._base.fingerprint import digest
+from onceward._base.waiting import run_blocking
+from onceward._core.keys.outcome import Outcome
+from onceward._core.keys.policy import KeyPolicy
+from onceward._core.keys.request import NO_HEADER_CREDENTIALS, KeyRequest
+from onceward._http.body import Body
+from onceward._http.fingerprint import fingerprint
+from onceward._http.head import Head
 from tests.http.checks import assert_refused, assert_replays, replayed
 
 TOKEN = {"authorization": "Bearer platform"}

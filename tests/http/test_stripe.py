@@ -5,8 +5,8 @@ import socket
 import pytest
 import stripe
 
-from onceward.proxy.app import create_app
-from onceward.proxy.settings import Settings
+from onceward._apps.proxy.app import create_app
+from onceward._apps.proxy.settings import Settings
 from tests.support.node import node
 
 

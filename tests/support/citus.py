@@ -8,7 +8,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from onceward.store.urls import open_backend
+from onceward._store.urls import open_backend
 from tests.support.postgres import Postgres, bin_folders
 
 

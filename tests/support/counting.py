@@ -1,9 +1,9 @@
 """Guarded work that counts its runs, for tests of stores."""
 
-from onceward.keys.outcome import Outcome
-from onceward.keys.policy import KeyPolicy
-from onceward.keys.request import KeyRequest
-from onceward.waiting import run_blocking
+from onceward._base.waiting import run_blocking
+from onceward._core.keys.outcome import Outcome
+from onceward._core.keys.policy import KeyPolicy
+from onceward._core.keys.request import KeyRequest
 
 
 async def begin(once, key, **options):

@@ -1,0 +1,1 @@
+"""Errors, time, JSON, digests, blocking and forks."""

@@ -1,0 +1,1 @@
+"""The mechanisms, with each rule written once."""

@@ -1,0 +1,104 @@
+"""How an org's store stands, and what in it waits for a person."""
+
+import msgspec
+from msgspec import Struct
+
+from onceward._base.times import DAY_MS, from_ms
+from onceward._core.events.totalling import advance_a_little
+from onceward._core.jobs.registry import Jobs
+from onceward._core.meter import Metric
+from onceward._store.contract import Transaction
+from onceward._store.store import Store
+
+#: Some things are counted up to this, which is plenty to call for a look.
+MOST_COUNTED = 100
+_CAPPED = ("discarded_job_requests", "failed_jobs", "dead_letters")
+
+
+class Attention(Struct):
+    """The fields that may be None are so on a store that holds only keys."""
+
+    unknown_keys: int
+    #: Keys whose retries get an error.
+    stored_errors: int
+    #: These two are of the last 24 hours.
+    discarded_job_requests: int | None = None
+    failed_jobs: int | None = None
+    dead_letters: int | None = None
+    #: After a large import, the newest events may take a few minutes to be among them.
+    unmatched_events: int | None = None
+    #: Duplicates that differed from their first copy, in the last 24 hours.
+    conflicting_events: int | None = None
+
+
+class Status(Struct):
+    store: str
+    schema_version: int
+    org: str
+    attention: Attention
+    #: By state. Those that failed are among the done.
+    keys: dict[str, int]
+    events_accepted: int | None = None
+    jobs: dict[str, int] | None = None
+
+
+class Inspector:
+    def __init__(self, org: str, store: Store, jobs: Jobs) -> None:
+        self._org = org
+        self._store = store
+        self._jobs = jobs
+        self._keys_only = store.backend.keys_only
+
+    async def status(self) -> Status:
+        attention = await self.attention()
+
+        def look(tx: Transaction) -> Status:
+            keys = {
+                "running": tx.keys.count(self._org, "running"),
+                "unknown": attention.unknown_keys,
+                "done": tx.keys.count(self._org, "done"),
+            }
+            location = self._store.backend.location
+            status = Status(location, tx.schema_version(), self._org, attention, keys)
+            if not self._keys_only:
+                status.events_accepted = tx.events.head(self._org)
+                status.jobs = msgspec.structs.asdict(self._jobs.depth.within(tx))
+            return status
+
+        return await self._store.read(look)
+
+    async def attention(self) -> Attention:
+        def look(tx: Transaction) -> Attention:
+            org = self._org
+            found = Attention(tx.keys.count(org, "unknown"), tx.keys.count(org, "failed"))
+            if not self._keys_only:
+                since = from_ms(tx.now - DAY_MS)
+                discards = self._jobs.discards.within(tx, limit=MOST_COUNTED)
+                found.discarded_job_requests = sum(d.create_time > since for d in discards)
+                found.failed_jobs = self._jobs.count_failed.within(tx, MOST_COUNTED)
+                found.dead_letters = tx.dead_letters.count(org, MOST_COUNTED)
+                found.conflicting_events = tx.events.conflicts.count(org, tx.now - DAY_MS)
+                found.unmatched_events = tx.events.totals.count_unmatched(org, "")
+            return found
+
+        if not self._keys_only:
+            await advance_a_little(self._store, self._org)
+        return await self._store.read(look)
+
+    def gauges(self, tx: Transaction) -> list[Metric]:
+        levels = {
+            "onceward_unknown_keys": tx.keys.count(self._org, "unknown"),
+            "onceward_running_keys": tx.keys.count(self._org, "running"),
+        }
+        if not self._keys_only:
+            depth = self._jobs.depth.within(tx)
+            levels["onceward_queue_depth"] = depth.queued
+            levels["onceward_running_jobs"] = depth.running
+            levels["onceward_outbox_depth"] = depth.outbox
+        return [Metric(name, level, {"org": self._org}) for name, level in levels.items()]
+
+
+def counted(name: str, count: int) -> str:
+    """A field of `Attention`, for a person."""
+    capped = name in _CAPPED and count == MOST_COUNTED
+    return f"{count:,}{'+' if capped else ''}"

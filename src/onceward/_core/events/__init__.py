@@ -1,0 +1,1 @@
+"""Usage events, deduplicated by `transaction_id` for 34 days."""

@@ -1,0 +1,156 @@
+"""The object that everything hangs from."""
+
+import copy
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from onceward._base.errors import ConfigurationError
+from onceward._base.times import Duration, duration_ms
+from onceward._base.waiting import operation, run_blocking
+from onceward._core.admin.backup import back_up
+from onceward._core.admin.counters import Counters
+from onceward._core.admin.keys import Keys
+from onceward._core.admin.status import Inspector, Status
+from onceward._core.admin.sweeping import Sweeper
+from onceward._core.audit import Changes
+from onceward._core.customers import Customers
+from onceward._core.events.log import EventLog
+from onceward._core.housekeeping import Chore, Housekeeper
+from onceward._core.jobs.registry import Jobs
+from onceward._core.keys.atomic import Atomic
+from onceward._core.keys.decorator import Idempotent, StepDecorator
+from onceward._core.keys.engine import KeyEngine
+from onceward._core.keys.keeper import LeaseKeeper
+from onceward._core.keys.lapses import LapseWatch
+from onceward._core.mechanism import DEFAULT_ORG, check_org
+from onceward._core.meter import Meter, Metric
+from onceward._core.resources import Resources
+from onceward._core.tokens import Tokens
+from onceward._store.store import Store
+from onceward._store.urls import open_backend
+
+DEFAULT_URL = "sqlite:///onceward.db"
+
+_SWEEP_EVERY_SECONDS = 10
+_GAUGES_EVERY_SECONDS = 15
+
+
+class Internals(NamedTuple):
+    """For Onceward's own doors. It may change in any release."""
+
+    engine: KeyEngine
+    meter: Meter
+    inspector: Inspector
+
+
+class Onceward:
+    """One store, as one org sees it. It connects on first use, and survives `fork`."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        event_retention: Duration | None = None,
+        on_metric: Callable[[Metric], object] | None = None,
+    ) -> None:
+        url = os.environ.get("ONCEWARD_URL", "") if url is None else url
+        if not url or not isinstance(url, str):
+            raise ConfigurationError(
+                f'Name the store: Onceward("{DEFAULT_URL}"), or set ONCEWARD_URL.'
+            )
+        retention_ms = (
+            None if event_retention is None else duration_ms("event_retention", event_retention)
+        )
+        self._housekeeper = Housekeeper()
+        self._meter = Meter(on_metric, on_pending=self._housekeeper.start)
+        self.store = Store(open_backend(url), on_commit=self._after_store_call)
+        #: Where the store is, never with a password.
+        self.location = self.store.backend.location
+        self._sweeper = Sweeper(self.store, self._meter, retention_ms)
+        self._housekeeper.chores += [
+            Chore(self._store_counts, every_seconds=0, runs_last=True),
+            Chore(self._sweeper.pass_over_expired, _SWEEP_EVERY_SECONDS),
+            Chore(self._sweeper.pass_over_jobs, every_seconds=0),
+            Chore(self._sweeper.pass_over_totals, every_seconds=0),
+            Chore(self._watch_lapses, _SWEEP_EVERY_SECONDS),
+            *([Chore(self._report_gauges, _GAUGES_EVERY_SECONDS)] if on_metric else []),
+        ]
+        self._lapses = LapseWatch(self.store)
+        self._keeper = LeaseKeeper(self.store)
+        self._orgs: dict[str, Onceward] = {DEFAULT_ORG: self}
+        self._bind(DEFAULT_ORG)
+
+    def _bind(self, org: str) -> None:
+        shared = org, self.store, self._meter
+        self.org_name = org
+        engine = KeyEngine(*shared, self._keeper)
+        self.idempotent = Idempotent(engine)
+        self.step = StepDecorator(engine)
+        self.atomic = Atomic(engine, self.store.backend, self._housekeeper.start)
+        self.jobs = Jobs(*shared)
+        self.events = EventLog(*shared)
+        self.customers = Customers(*shared)
+        self.resources = Resources(*shared)
+        self.tokens = Tokens(*shared)
+        self.keys = Keys(*shared)
+        self.changes = Changes(*shared)
+        self.counters = Counters(*shared)
+        inspector = Inspector(org, self.store, self.jobs)
+        self.internals = Internals(engine, self._meter, inspector)
+
+    def org(self, name: str) -> "Onceward":
+        """The same store as another org sees it. Orgs see nothing of each other."""
+        if name not in self._orgs:
+            self._orgs.setdefault(name, view_as(self, check_org(name)))
+        return self._orgs[name]
+
+    @operation
+    async def sweep(self) -> dict[str, int]:
+        """Delete everything that has expired, in every org. This also happens by itself."""
+        return await self._sweeper.sweep_all()
+
+    @operation
+    async def status(self) -> Status:
+        """The store's place and version, this org's counts, and what waits for a person."""
+        return await self.internals.inspector.status()
+
+    def backup(self, destination: str | os.PathLike[str]) -> Path:
+        """Copy an SQLite store, with all of its orgs, to a new file. It may be in use."""
+        return back_up(self.store, destination)
+
+    def close(self) -> None:
+        """Send what is owed, and let go of threads and connections. Later use opens new ones."""
+        self._keeper.flush()
+        self._housekeeper.stop()
+        self.store.backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _after_store_call(self, seconds: float) -> None:
+        self._housekeeper.start()
+        self._meter.store_call(seconds)
+
+    def _store_counts(self) -> None:
+        if self._meter.pending:
+            self.counters.flush()
+
+    def _watch_lapses(self) -> None:
+        self._lapses.look([*self._orgs])
+
+    def _report_gauges(self) -> None:
+        for view in list(self._orgs.values()):
+            for gauge in run_blocking(self.store.read(view.internals.inspector.gauges)):
+                self._meter.emit(gauge)
+
+
+def view_as(once: Onceward, name: str) -> Onceward:
+    """The store as an org sees it. The name is not checked, so it can be one that no user has."""
+    view = copy.copy(once)
+    view._bind(name)
+    return view

@@ -1,0 +1,114 @@
+"""The arguments of a guarded call: bound to their names, then reduced to a key and a digest."""
+
+import inspect
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from inspect import BoundArguments, Parameter, Signature
+from typing import Any, TypeVar
+from uuid import UUID
+
+from onceward._base.errors import ConfigurationError, InvalidInput
+from onceward._base.fingerprint import canonical_value, digest
+from onceward._core.keys.request import MAX_KEY_LENGTH
+from onceward._core.mechanism import check_text
+
+R = TypeVar("R")
+
+Key = str | int | UUID
+#: Every parameter's value, in the order of the signature.
+Arguments = dict[str, Any]
+
+_POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_NAMED = (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY)
+
+
+def key_text(key: object) -> str:
+    if not isinstance(key, str):
+        if not isinstance(key, int | UUID) or isinstance(key, bool):
+            raise InvalidInput(
+                f"The idempotency key must be a string, an integer or a UUID, not "
+                f"{type(key).__name__}. To make one from several values, use derive_key()."
+            )
+        key = str(key)
+    return str.__str__(check_text("The idempotency key", key, MAX_KEY_LENGTH))
+
+
+class Parameters:
+    def __init__(self, function: Callable[..., Any], ignore: Collection[str]) -> None:
+        self._signature = inspect.signature(function)
+        parameters = self._signature.parameters
+        self.bind = _binder(self._signature, getattr(function, "__qualname__", "function"))
+        self._extras = next((p.name for p in parameters.values() if p.kind is p.VAR_KEYWORD), None)
+        self._ignored = {ignore} if isinstance(ignore, str) else set(ignore)
+        if not self._extras and (unknown := self._ignored - parameters.keys()):
+            raise ConfigurationError(f"ignore= names {min(unknown)!r}, which is not a parameter.")
+        self._ignored |= {"self", "cls"}.intersection(list(parameters)[:1])
+        self._compared = [
+            (name, parameter.default, _spelling_of_default(parameter))
+            for name, parameter in sorted(parameters.items())
+            if name not in self._ignored and name != self._extras
+        ]
+
+    def fingerprint(self, arguments: Arguments) -> bytes:
+        """Defaults are left out, so that adding an optional parameter keeps old keys valid."""
+        parts: list[object] = []
+        try:
+            for name, default, default_spelling in self._compared:
+                value = arguments[name]
+                if value is not default and (text := canonical_value(value)) != default_spelling:
+                    parts += name, text
+            if self._extras:
+                for name in sorted(arguments[self._extras].keys() - self._ignored):
+                    parts += name, canonical_value(arguments[self._extras][name])
+        except InvalidInput as error:
+            raise InvalidInput(
+                f"The argument {name!r} cannot be compared with a retry's. {error} "
+                f"Pass plain data, or leave it out with ignore=({name!r},)."
+            ) from None
+        return digest(*parts)
+
+    def adapt(self, callback: Callable[..., R]) -> Callable[[Arguments], R]:
+        """Let a callback take all of the function's arguments, or name only those that it needs."""
+        ours = self._signature.parameters
+        with suppress(ValueError):  # Some built-ins, such as `str`, have no signature.
+            theirs = inspect.signature(callback).parameters.values()
+            names = [p.name for p in theirs if p.kind in _NAMED and p.name in ours]
+            rest = [p for p in theirs if p.name not in names]
+            if not rest and names == list(ours) and all(p.kind in _POSITIONAL for p in theirs):
+                return lambda arguments: callback(*arguments.values())
+            if not rest:
+                return lambda arguments: callback(**{name: arguments[name] for name in names})
+            if not self._extras and [p.kind for p in rest] == [Parameter.VAR_KEYWORD]:
+                return lambda arguments: callback(**arguments)
+        if all(parameter.kind in _POSITIONAL for parameter in ours.values()):
+            return lambda arguments: callback(*arguments.values())
+
+        def forward(arguments: Arguments) -> R:
+            bound = BoundArguments(self._signature, arguments)
+            return callback(*bound.args, **bound.kwargs)
+
+        return forward
+
+
+def _binder(signature: Signature, name: str) -> Callable[..., Arguments]:
+    """A function with this signature that gives its arguments.
+
+    The interpreter binds many times faster than `Signature.bind`. Only the parameters' names
+    reach the source, and `inspect` has checked that they are identifiers.
+    """
+    parameters = signature.parameters.values()
+    bare = Signature([Parameter(p.name, p.kind) for p in parameters])
+    pairs = ", ".join(f"{p.name!r}: {p.name}" for p in parameters)
+    binder = eval(f"lambda {str(bare)[1:-1]}: {{{pairs}}}", {})
+    optional = [p for p in parameters if p.default is not p.empty]
+    binder.__defaults__ = tuple(p.default for p in optional if p.kind in _POSITIONAL)
+    binder.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
+    binder.__qualname__ = name
+    return binder  # type: ignore[no-any-return]
+
+
+def _spelling_of_default(parameter: Parameter) -> bytes | None:
+    try:
+        return canonical_value(parameter.default)
+    except InvalidInput:  # There is none, or it is a sentinel.
+        return None

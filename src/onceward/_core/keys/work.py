@@ -1,0 +1,108 @@
+"""Guarded work, as the code inside it sees it."""
+
+from contextvars import ContextVar
+from enum import Enum, IntEnum
+from typing import Final
+
+from msgspec import Struct
+
+from onceward._base.errors import ConfigurationError
+from onceward._base.fingerprint import derive_key
+from onceward._base.waiting import operation
+from onceward._core.keys.details import Details, Note, add_notes
+from onceward._core.keys.journal import Journal, Place
+from onceward._core.keys.request import KeyRequest
+
+
+class Rerun(Enum):
+    RERUN = "rerun"
+
+
+#: What an `on_crash` callback returns once it knows that the lost attempt had no effect.
+RERUN: Final = Rerun.RERUN
+
+
+class Trouble(IntEnum):
+    """What a step that did not finish means for the work around it."""
+
+    #: Nothing happened. If the work fails and may resume, a retry goes on.
+    PASSING = 1
+    #: It may have happened. If the work fails, that is unknown too.
+    IN_DOUBT = 2
+    #: The work cannot go on, whatever its code makes of the error.
+    BLOCKING = 3
+
+
+class Halt(Struct, frozen=True):
+    trouble: Trouble
+    cause: str
+
+
+class Guarded:
+    """What `current()` shows to guarded work."""
+
+    __slots__ = ("_halts", "_notes", "_seed", "key", "origin", "released", "reruns_for_ms")
+
+    #: Opens the names of the steps that are called in it.
+    _inside = ""
+
+    def __init__(self, key: str | None, seed: bytes) -> None:
+        #: None in a request that came without a key.
+        self.key = key
+        self.released = False
+        #: The HTTP request that this work is for, if it has a key.
+        self.origin: KeyRequest | None = None
+        #: How long this work, or any around it, may be run again by itself.
+        self.reruns_for_ms = 0
+        self._seed = seed
+        self._notes: dict[str, Note] | None = None
+        self._halts: dict[Place | None, Halt] | None = None
+
+    def derive_key(self, *parts: object) -> str:
+        """A key for a downstream call, the same in every attempt at this work."""
+        return derive_key(self._seed, *parts)
+
+    def release(self) -> None:
+        """Declare that nothing has happened. When this attempt ends, a retry may run afresh."""
+        self.released = True
+
+    @operation
+    async def note(self, /, **notes: Note) -> None:
+        """Keep references with the key, such as `order="o1"`, for an operator to see and search.
+
+        They are durable when it returns. Inside a transaction, they commit with it.
+        """
+        merged = {**(self._notes or {}), **notes}
+        add_notes(Details(), merged)
+        self._notes = merged
+        await self._store_notes()
+
+    async def _store_notes(self) -> None:
+        """By default they are stored with the outcome."""
+
+    def _open_journal(self) -> Journal | None:
+        """None if there is no key to keep steps under."""
+        if self.key is None:
+            return None
+        raise ConfigurationError(
+            "A step cannot run inside a transaction that holds its own key, since a rollback "
+            'could not undo it. Call it from work that has on_crash="resume".'
+        )
+
+    def _halt(self, place: Place | None, trouble: Trouble, cause: str) -> None:
+        self._halts = {**(self._halts or {}), place: Halt(trouble, cause)}
+
+    def _worst_halt(self) -> Halt | None:
+        return max((self._halts or {}).values(), key=lambda halt: halt.trouble, default=None)
+
+
+guarded: ContextVar[Guarded | None] = ContextVar("onceward_guarded", default=None)
+
+
+def current() -> Guarded:
+    """The guarded work that this code runs in."""
+    if (work := guarded.get()) is None:
+        raise ConfigurationError(
+            "current() works only inside guarded work. In a new thread, pass its value along."
+        )
+    return work

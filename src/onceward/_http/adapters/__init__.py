@@ -1,0 +1,1 @@
+"""One adapter to the HTTP policy for each framework."""

@@ -1,0 +1,98 @@
+"""Requests as WSGI spells them, which is also how Django's `META` does."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from io import BytesIO
+from typing import Any
+
+from onceward._core.keys.outcome import Headers
+from onceward._http import body as bodies
+from onceward._http.body import Body
+from onceward._http.head import Head
+
+TextHeaders = list[tuple[str, str]]
+
+
+def head_of(environ: Mapping[str, Any], method: str, path: str) -> Head:
+    headers = [
+        (name, _raw(str(value)))
+        for variable, value in environ.items()
+        if (name := _header_name(variable))
+    ]
+    return Head(method, path, _raw(environ.get("QUERY_STRING", "")), headers)
+
+
+@lru_cache(maxsize=512)
+def _header_name(variable: str) -> bytes | None:
+    if variable.startswith("HTTP_") or variable in ("CONTENT_TYPE", "CONTENT_LENGTH"):
+        return _raw(variable.removeprefix("HTTP_").replace("_", "-").lower())
+    return None
+
+
+def _raw(text: str) -> bytes:
+    try:
+        return text.encode("latin-1")
+    except UnicodeEncodeError:  # Django decodes the query of an ASGI request as UTF-8.
+        return text.encode()
+
+
+def as_bytes(headers: TextHeaders) -> Headers:
+    return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
+
+
+def as_text(headers: Headers) -> TextHeaders:
+    return [(name.decode("latin-1"), value.decode("latin-1")) for name, value in headers]
+
+
+def amend_headers(headers: Any, sent: Headers, amended: Headers) -> None:
+    """Give a framework's response the headers that a recording has added."""
+    if amended is not sent:
+        for name, value in as_text([header for header in amended if header not in sent]):
+            headers[name] = value
+
+
+def environ_of(headers: Headers) -> dict[str, str]:
+    return {f"HTTP_{name.upper().replace('-', '_')}": value for name, value in as_text(headers)}
+
+
+def as_preflight(environ: Mapping[str, Any], headers: Headers) -> dict[str, Any]:
+    """An OPTIONS request to the same place, with no body and only these headers."""
+    kept = {name: value for name, value in environ.items() if not _header_name(name)}
+    return kept | environ_of(headers) | {"REQUEST_METHOD": "OPTIONS", "wsgi.input": BytesIO()}
+
+
+@contextmanager
+def reading_upload(environ: Mapping[str, Any]) -> Iterator[None]:
+    """Bounds each read inside it, and names what went wrong."""
+    # WSGI has no timeouts of its own, but these servers show their socket.
+    socket = environ.get("gunicorn.socket") or environ.get("werkzeug.socket")
+    if socket:
+        timeout = socket.gettimeout()
+        socket.settimeout(bodies.STALL_SECONDS)
+    try:
+        yield
+    except OSError as error:
+        cause: BaseException = error
+        while cause.__cause__:  # Django wraps it.
+            cause = cause.__cause__
+        raise (
+            bodies.stalled() if isinstance(cause, TimeoutError) else bodies.cut_short()
+        ) from None
+    finally:
+        if socket:
+            socket.settimeout(timeout)
+
+
+def copy_upload(read: Callable[[int], bytes], length: int | None, body: Body) -> None:
+    """Copy up to `length` bytes, or with None all that there are."""
+    while length is None or body.size < length:
+        left = bodies.CHUNK_BYTES if length is None else length - body.size
+        if not (chunk := read(min(left, bodies.CHUNK_BYTES))):
+            break
+        body.add(chunk)
+
+
+def check_whole(body: Body, length: int | None) -> None:
+    if body.size < (length or 0):
+        raise bodies.cut_short()

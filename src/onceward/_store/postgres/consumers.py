@@ -1,0 +1,34 @@
+"""Consumers on PostgreSQL."""
+
+from onceward._store.postgres.sql import Sql
+
+_ONE = "WHERE org = $1 AND name = $2"
+# The update changes nothing. It takes the row's lock, and sees what its last holder wrote.
+_LOCK = """
+INSERT INTO onceward.consumers AS c (org, name) VALUES ($1, $2)
+ON CONFLICT (org, name) DO UPDATE SET position = c.position RETURNING position
+"""
+
+
+class PostgresConsumers:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def position(self, org: str, name: str) -> int | None:
+        select = f"SELECT position FROM onceward.consumers {_ONE}"
+        position: int | None = self._sql.value(select, org, name.encode())
+        return position
+
+    def lock(self, org: str, name: str) -> int:
+        return int(self._sql.value(_LOCK, org, name.encode()))
+
+    def move(self, org: str, name: str, position: int, now: int) -> None:
+        update = f"UPDATE onceward.consumers SET position = $3, moved_at = $4 {_ONE}"
+        self._sql.change(update, org, name.encode(), position, now)
+
+    def all(self, org: str) -> list[tuple[str, int, int]]:
+        select = "SELECT name, position, moved_at FROM onceward.consumers WHERE org = $1 ORDER BY 1"
+        return [(name.decode(), position, at) for name, position, at in self._sql.rows(select, org)]
+
+    def delete(self, org: str, name: str) -> bool:
+        return self._sql.change(f"DELETE FROM onceward.consumers {_ONE}", org, name.encode()) > 0

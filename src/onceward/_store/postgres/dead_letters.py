@@ -1,0 +1,52 @@
+"""Dead letters on PostgreSQL."""
+
+from collections.abc import Collection, Sequence
+
+from onceward._store.postgres.sql import Sql
+from onceward._store.tables.dead_letters import LetterRow
+from onceward._store.tables.events import PAGE_BYTES
+
+# Numbered as given, then sorted, so that two writers with letters in common cannot deadlock.
+_ADD = """
+WITH numbered AS MATERIALIZED (
+    SELECT nextval('onceward.dead_letter_numbers') AS number, $1::bigint, *
+    FROM unnest($2::text[], $3::bytea[], $4::bytea[], $5::bytea[])
+    AS l (org, identity, transaction_id, document)
+)
+INSERT INTO onceward.dead_letters SELECT * FROM numbered ORDER BY org, identity, number
+ON CONFLICT (org, identity) DO NOTHING
+"""
+
+
+class PostgresDeadLetters:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def add(self, rows: Sequence[LetterRow], now: int) -> None:
+        if rows:
+            self._sql.change(_ADD, now, *map(list, zip(*rows, strict=True)))
+
+    def newest(
+        self, org: str, transaction_id: bytes | None, before: int, limit: int
+    ) -> list[tuple[int, int, bytes]]:
+        only = () if transaction_id is None else (transaction_id,)
+        return self._sql.rows(
+            f"""SELECT number, kept_at, document FROM (
+                SELECT *, sum(length(document)) OVER (ORDER BY number DESC)
+                          - length(document) AS before
+                FROM onceward.dead_letters
+                WHERE org = $1 AND number < $2 {"AND transaction_id = $5" * len(only)}
+                ORDER BY number DESC LIMIT $3
+            ) page WHERE before < $4 ORDER BY number DESC""",
+            *(org, before, limit, PAGE_BYTES, *only),
+        )
+
+    def count(self, org: str, at_most: int) -> int:
+        some = "SELECT 1 FROM onceward.dead_letters WHERE org = $1 LIMIT $2"
+        return int(self._sql.value(f"SELECT count(*) FROM ({some}) letters", org, at_most))
+
+    def delete(self, org: str, numbers: Collection[int]) -> int:
+        return self._sql.change(
+            "DELETE FROM onceward.dead_letters WHERE org = $1 AND number = ANY ($2::bigint[])",
+            *(org, list(numbers)),
+        )

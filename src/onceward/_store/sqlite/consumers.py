@@ -1,0 +1,31 @@
+"""Consumers on SQLite, where a write transaction already locks everything."""
+
+from onceward._store.sqlite.sql import Sql
+
+_ONE = "WHERE org = ?1 AND name = ?2"
+
+
+class SqliteConsumers:
+    def __init__(self, sql: Sql) -> None:
+        self._sql = sql
+
+    def position(self, org: str, name: str) -> int | None:
+        select = f"SELECT position FROM onceward_consumers {_ONE}"
+        position: int | None = self._sql.value(select, org, name.encode())
+        return position
+
+    def lock(self, org: str, name: str) -> int:
+        insert = "INSERT OR IGNORE INTO onceward_consumers (org, name) VALUES (?, ?)"
+        self._sql.change(insert, org, name.encode())
+        return self.position(org, name) or 0
+
+    def move(self, org: str, name: str, position: int, now: int) -> None:
+        update = f"UPDATE onceward_consumers SET position = ?3, moved_at = ?4 {_ONE}"
+        self._sql.change(update, org, name.encode(), position, now)
+
+    def all(self, org: str) -> list[tuple[str, int, int]]:
+        select = "SELECT name, position, moved_at FROM onceward_consumers WHERE org = ? ORDER BY 1"
+        return [(name.decode(), position, at) for name, position, at in self._sql.rows(select, org)]
+
+    def delete(self, org: str, name: str) -> bool:
+        return self._sql.change(f"DELETE FROM onceward_consumers {_ONE}", org, name.encode()) > 0

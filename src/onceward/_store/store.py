@@ -1,0 +1,214 @@
+"""Runs the mechanisms' work on a backend, for blocking and async callers alike."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from onceward._base.errors import ConfigurationError, StoreUnavailable
+from onceward._base.forking import around_fork, notice_fork
+from onceward._base.waiting import running_loop
+from onceward._store.contract import Backend, Mode, Transaction, Transient
+from onceward._store.lane import Lane, Request
+
+Item = TypeVar("Item")
+R = TypeVar("R")
+
+#: A request's weight is the rows that it writes. Larger groups would hold locks too long.
+_MAX_GROUP_WEIGHT = 10_000
+#: What a request weighs by itself, so that a group has at most 500.
+_REQUEST_WEIGHT = 20
+_OVERLAPPING_GROUP_WEIGHT = 1500
+#: Where one failure sends a whole group back to run apart, groups are small.
+_SHARED_GROUP_WEIGHT = 16 * _REQUEST_WEIGHT
+#: How many connections serve work that may be slow.
+_WIDE = 4
+_RETRIES = range(4)
+_CLOCK_JUMP_SECONDS = 1.0
+#: Even an idle process sweeps more often than this, so a longer silence may hide an outage.
+MAX_SILENCE_SECONDS = 15.0
+
+
+@dataclass(frozen=True, eq=False)
+class Step(Generic[Item, R]):
+    """Work that serves many callers' items at once.
+
+    `apply` gives one result per item, in order; an exception in that list is raised to its caller
+    alone. It may be run again after a rollback, so it must change nothing outside the transaction.
+    """
+
+    apply: Callable[[Transaction, list[Item]], Sequence[R | Exception]]
+    mode: Mode
+    #: Whether two of its groups may be in flight at once, and so commit in either order.
+    overlaps: bool = False
+
+
+def _run_each(tx: Transaction, works: list[Callable[[Transaction], Any]]) -> list[Any]:
+    return [work(tx) for work in works]
+
+
+def _run_each_in_savepoint(tx: Transaction, works: list[Callable[[Transaction], Any]]) -> list[Any]:
+    results: list[Any] = []
+    for work in works:
+        try:
+            with tx.savepoint():
+                results.append(work(tx))
+        except StoreUnavailable:
+            raise
+        except Exception as error:
+            results.append(error)
+    return results
+
+
+_READ = Step(_run_each, Mode.READ)
+_WRITE = Step(_run_each, Mode.ALONE)
+_WRITE_TOGETHER = Step(_run_each_in_savepoint, Mode.ALONE)
+
+
+def _clock_skew() -> float:
+    return time.time() - time.monotonic()
+
+
+#: What is to follow the transaction that this thread or greenlet is in.
+_actions: ContextVar[list[Callable[[], object]]] = ContextVar("onceward_actions")
+
+
+class Store:
+    """A backend behind group commit."""
+
+    def __init__(
+        self, backend: Backend, on_commit: Callable[[float], None] = lambda seconds: None
+    ) -> None:
+        self.backend = backend
+        #: The step behind `write`. Over a network, savepoints would cost more than rare reruns.
+        self.write_step = _WRITE_TOGETHER if backend.single_writer else _WRITE
+        self._on_commit = on_commit
+        self._reset()
+        around_fork(in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._clock_skew = _clock_skew()
+        #: On the monotonic clock, since when the store has answered with no failure or silence.
+        self.steady_since = self._answered_at = float("-inf")
+        self._lanes: dict[Step[Any, Any], Lane] = {}
+        self._writer_lane = Lane(self._commit, width=1, max_weight=_MAX_GROUP_WEIGHT)
+
+    async def submit(self, step: Step[Item, R], item: Item, rows: int = 0) -> R:
+        """Have the item served with whatever else is waiting. Returns once that is durable."""
+        notice_fork()
+        request = Request(step, item, _REQUEST_WEIGHT + rows)
+        lane = self._lanes.get(step) or self._lanes.setdefault(step, self._lane_for(step))
+        if loop := running_loop():
+            await lane.submit(request, loop)
+        else:
+            lane.run(request)
+        result: R | Exception = request.result
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def submit_all(self, step: Step[Item, R], items: list[Item]) -> list[R | Exception]:
+        """For a thread of ours with a backlog: block until all are served, in few groups."""
+        requests = [Request(step, item, _REQUEST_WEIGHT) for item in items]
+        lane = self._lanes.get(step) or self._lanes.setdefault(step, self._lane_for(step))
+        lane.enter(requests)
+        for request in requests:
+            request.waiter.block()
+        return [request.result for request in requests]
+
+    async def read(self, work: Callable[[Transaction], R]) -> R:
+        result: R = await self.submit(_READ, work)
+        return result
+
+    async def write(self, work: Callable[[Transaction], R]) -> R:
+        """Commit all of the work or none. Like a step, it may be run again after a rollback."""
+        result: R = await self.submit(self.write_step, work)
+        return result
+
+    def once_settled(self, action: Callable[[], object]) -> None:
+        """From inside a step: do this once, when the step will not be run again."""
+        _actions.get().append(action)
+
+    def _lane_for(self, step: Step[Any, Any]) -> Lane:
+        if self.backend.single_writer and step.mode is not Mode.READ:
+            return self._writer_lane
+        # A store that holds only keys cannot roll back, so a failed group could not be run apart.
+        if step is _READ or (step.mode is Mode.ALONE and self.backend.keys_only):
+            return Lane(self._commit, width=_WIDE, max_weight=1)
+        if step.mode is Mode.ALONE:
+            return Lane(self._commit, width=_WIDE, max_weight=_SHARED_GROUP_WEIGHT)
+        if step.overlaps:  # One group is prepared in Python while the server works on the other.
+            return Lane(self._commit, width=2, max_weight=_OVERLAPPING_GROUP_WEIGHT)
+        return Lane(self._commit, width=1, max_weight=_MAX_GROUP_WEIGHT)
+
+    def _commit(self, group: list[Request]) -> bool:
+        started = time.monotonic()
+        actions: list[Callable[[], object]] = []
+        _actions.set(actions)
+        try:
+            self._notice_restore()
+            if len(group) == 1:
+                self._run_alone(group[0])
+            else:
+                self._run_together(group)
+        except Exception as error:
+            of_the_store = isinstance(error, StoreUnavailable | ConfigurationError)
+            if of_the_store:
+                self.steady_since = time.monotonic()
+            if len(group) > 1 and (isinstance(error, Transient) or not of_the_store):
+                return False  # One bad or blocked item must not fail the rest.
+            group[0].result = error
+            if of_the_store:
+                for request in group[1:]:  # An exception each, since raising changes its traceback.
+                    request.result = type(error)(*error.args)
+                return True
+        for action in actions:
+            action()
+        now = time.monotonic()
+        if now - self._answered_at > MAX_SILENCE_SECONDS:
+            self.steady_since = now
+        self._answered_at = now
+        self._on_commit(now - started)
+        return True
+
+    def _notice_restore(self) -> None:
+        """Every copy of a memory snapshot has its connections. Only the clocks show a restore."""
+        skew = _clock_skew()
+        if abs(skew - self._clock_skew) > _CLOCK_JUMP_SECONDS:
+            self._clock_skew = skew
+            self.backend.close()
+
+    def _run_alone(self, request: Request) -> None:
+        def apply(tx: Transaction) -> None:
+            _actions.get().clear()
+            [request.result] = request.step.apply(tx, [request.item])
+
+        self._run(request.step.mode, apply)
+
+    def _run_together(self, group: list[Request]) -> None:
+        by_step: dict[Step[Any, Any], list[Request]] = defaultdict(list)
+        for request in group:
+            by_step[request.step].append(request)
+
+        def apply(tx: Transaction) -> None:
+            _actions.get().clear()
+            for step, requests in by_step.items():
+                results = step.apply(tx, [request.item for request in requests])
+                for request, result in zip(requests, results, strict=True):
+                    request.result = result
+
+        mode = group[0].step.mode
+        if len(by_step) > 1 or mode is Mode.ALONE:
+            self.backend.run(Mode.SHARED, apply)
+        else:
+            self._run(mode, apply)
+
+    def _run(self, mode: Mode, apply: Callable[[Transaction], None]) -> None:
+        for _ in _RETRIES:
+            try:
+                return self.backend.run(mode, apply)
+            except Transient:
+                continue
+        return self.backend.run(mode, apply)

@@ -1,0 +1,64 @@
+"""Counts survive exits, forks and outages, and reach the hook."""
+
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from onceward import Metric, Onceward, StoreUnavailable
+from tests.apps.operations.support import finished, unknown
+from tests.support.processes import eventually
+
+FORKING = """
+import os, sys
+from onceward import Onceward
+
+once = Onceward(sys.argv[1])
+once.internals.meter.count("default", "keys", "new", 100)
+child = os.fork()
+once.internals.meter.count("default", "keys", "new")
+if child:
+    os.waitpid(child, 0)
+"""
+
+
+def test_each_side_of_a_fork_stores_its_own_counts_at_exit(sqlite_url):
+    done = subprocess.run(
+        [sys.executable, "-W", "ignore", "-c", FORKING, sqlite_url], capture_output=True
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+    with Onceward(sqlite_url) as once:
+        assert once.counters.totals() == {("keys", "new"): 102}
+
+
+def test_counts_wait_for_a_store_that_is_down(sqlite_url, monkeypatch):
+    monkeypatch.setattr("onceward._store.sqlite.backend.LOCK_WAIT_SECONDS", 0.05)
+    with Onceward(sqlite_url) as once:
+        once.status()
+        with closing(sqlite3.connect(once.store.backend.location)) as blocker:
+            blocker.execute("BEGIN IMMEDIATE")
+            once.internals.meter.count("default", "keys", "new", 7)
+            with pytest.raises(StoreUnavailable):
+                eventually(once.counters.flush)
+        assert eventually(once.counters.totals) == {("keys", "new"): 7}
+
+
+def test_the_hook_gets_counts_latency_and_levels(sqlite_url):
+    with Onceward(sqlite_url) as once:
+        unknown(once, "lost")
+    seen = []
+    with Onceward(sqlite_url, on_metric=seen.append) as once:
+        finished(once, "k")
+        eventually(lambda: Metric("onceward_unknown_keys", 1, {"org": "default"}) in seen)
+    labels = {"org": "default", "mechanism": "keys", "outcome": "new"}
+    assert Metric("onceward_outcomes_total", 1, labels) in seen
+    assert any(metric.name == "onceward_store_seconds" for metric in seen)
+
+
+def test_a_broken_hook_harms_no_work(sqlite_url, caplog):
+    with Onceward(sqlite_url, on_metric=lambda metric: 1 / 0) as once:
+        finished(once, "k")
+        assert once.keys.get("k").state == "done"
+    assert "on_metric hook failed" in caplog.text

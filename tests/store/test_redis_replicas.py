@@ -1,0 +1,142 @@
+"""Work starts only once every replica that could take over has its key."""
+
+import asyncio
+import signal
+import subprocess
+
+import pytest
+
+from onceward import Onceward, StoreUnavailable
+from onceward._store.redis import replicas
+from tests.support.counting import ran, runs
+from tests.support.processes import eventually
+from tests.support.redis import Redis, RedisCluster
+
+KEYS = [f"key-{n}" for n in range(30)]
+
+
+@pytest.fixture
+def primary():
+    with Redis("--repl-diskless-sync-delay", 0) as server:
+        yield server
+
+
+@pytest.fixture
+def replica(primary):
+    with Redis() as server:
+        follow(server, primary)
+        yield server
+
+
+def follow(replica, primary):
+    replica.command("REPLICAOF", "127.0.0.1", primary.port)
+    eventually(lambda: b"state=online" in primary.command("INFO", "replication"))
+    eventually(lambda: b"master_link_status:up" in replica.command("INFO", "replication"))
+
+
+def cut_off(replica, primary):
+    """It cannot sign in again."""
+    replica.client.config_set("masterauth", "wrong")
+    replica.client.config_set("masteruser", "nobody")
+    primary.command("CLIENT", "KILL", "TYPE", "replica")
+
+
+def started(once, keys):
+    """The keys whose work ran, of those that were not refused."""
+
+    async def gather():
+        return await asyncio.gather(*(ran(once, key) for key in keys), return_exceptions=True)
+
+    answers = asyncio.run(gather())
+    assert all(isinstance(answer, bool | StoreUnavailable) for answer in answers)
+    return {key for key, answer in zip(keys, answers, strict=True) if answer is True}
+
+
+@pytest.mark.parametrize("opened", ["before", "after"])
+def test_a_replica_that_lost_its_link_is_promoted(primary, replica, opened):
+    with Onceward(primary.url) as once:
+        if opened == "before":
+            assert runs(once, ["linked"]) == 1
+        cut_off(replica, primary)
+        assert started(once, KEYS) == set()
+        with pytest.raises(StoreUnavailable, match="replica that is cut off"):
+            runs(once, ["alone"])
+        if opened == "before":
+            assert runs(once, ["linked"]) == 0
+    replica.command("REPLICAOF", "NO", "ONE")
+    with Onceward(replica.url) as once:
+        assert started(once, KEYS) == set(KEYS)
+        assert runs(once, ["linked"]) == (opened == "after")
+
+
+def test_work_waits_for_a_stalled_replica_and_its_refused_keys_are_free_again(primary, replica):
+    with Onceward(f"{primary.url}?socket_timeout=2") as once:
+        runs(once, ["linked"])
+        replica.process.signal(signal.SIGSTOP)
+        assert started(once, KEYS) == set()
+        replica.process.signal(signal.SIGCONT)
+        assert runs(once, KEYS) == len(KEYS)
+
+
+def test_a_restarted_primary_remembers_its_replica_until_told_that_it_is_gone(primary, replica):
+    with Onceward(primary.url) as once:
+        runs(once, ["linked"])
+        replica.stop()
+        primary.stop()
+        primary.start()
+        with pytest.raises(StoreUnavailable, match="gone for good, run ") as refusal:
+            runs(once, ["new"])
+        primary.command(*str(refusal.value).rpartition(", run ")[2].rstrip(".").split())
+        assert runs(once, ["linked", "new"]) == 1
+    replica.start()
+
+
+def test_relaxed_durability_waits_for_no_replica(primary, replica):
+    cut_off(replica, primary)
+    with Onceward(f"{primary.url}?durability=relaxed") as once:
+        assert runs(once, KEYS) == len(KEYS)
+
+
+def test_a_tool_that_fetches_a_backup_is_no_replica(primary, tmp_path):
+    fetch = ["redis-cli", "-h", "127.0.0.1", "-p", str(primary.port), "--rdb", tmp_path / "backup"]
+    subprocess.run(fetch, check=True, capture_output=True)
+    eventually(lambda: b"connected_slaves:0" in primary.command("INFO", "replication"))
+    with Onceward(primary.url) as once:
+        assert runs(once, KEYS) == len(KEYS)
+
+
+def test_a_replica_is_not_read_from(primary, replica):
+    with Onceward(primary.url) as once:
+        runs(once, ["linked"])
+    with Onceward(replica.url) as once, pytest.raises(StoreUnavailable, match="the primary"):
+        once.keys.find("linked")
+
+
+def test_a_cluster_replica_that_lost_its_link_takes_over(monkeypatch):
+    monkeypatch.setattr(replicas, "_FRESH_SECONDS", 0)
+    with RedisCluster() as cluster, Onceward(cluster.nodes[1].url) as once:
+        primary = cluster.nodes[0]
+        replica = cluster.add_replica(primary)
+        cut_off(replica, primary)
+        before = started(once, KEYS)
+        assert 0 < len(before) < len(KEYS)
+        primary.stop()
+        replica.command("CLUSTER", "FAILOVER", "TAKEOVER")
+        after = []
+
+        def every_key_has_run():
+            after.extend(started(once, KEYS))
+            return len(before) + len(after) >= len(KEYS)
+
+        eventually(every_key_has_run)
+        assert sorted([*before, *after]) == sorted(KEYS)
+
+
+def test_a_cluster_does_not_wait_for_a_replica_that_has_no_copy_yet(monkeypatch):
+    monkeypatch.setattr(replicas, "_FRESH_SECONDS", 0)
+    with RedisCluster() as cluster, Onceward(cluster.url) as once:
+        primary = cluster.nodes[0]
+        primary.client.config_set("repl-diskless-sync-delay", 3600)
+        cluster.add_replica(primary, synced=False)
+        eventually(lambda: b"state=wait_bgsave" in primary.command("INFO", "replication"))
+        assert started(once, KEYS) == set(KEYS)
