@@ -22,6 +22,7 @@ from bench.subjects import expect
 from onceward import Onceward
 from onceward._base.waiting import run_blocking
 from onceward._core.events.batch import MAX_BATCH, Batch
+from onceward._core.instance import internals
 from onceward.testing import Clock
 
 DAYS = 30
@@ -75,7 +76,7 @@ class Month:
                 self._move_alias(hour // 24)
             if hour == CLOSE // timedelta(hours=1):
                 due = self.due()
-        run_blocking(self.once.store.write(lambda tx: tx.set_clock(0, None)))
+        run_blocking(internals(self.once).store.write(lambda tx: tx.set_clock(0, None)))
         return due
 
     def due(self) -> Totals:

@@ -19,6 +19,7 @@ from bench.subjects import ORDER, expect, key
 from bench.wrk import Server
 from onceward import Onceward
 from onceward._base.waiting import run_blocking
+from onceward._core.instance import internals
 from tests.support.processes import TOKEN
 
 #: Long enough for pools to fill and statements to be prepared.
@@ -45,7 +46,7 @@ def counted_by_the_app(server: Server, store: Store) -> int:
 
 def stored_events(server: Server | None, store: Store) -> int:
     with Onceward(store.url) as once:
-        return run_blocking(once.store.read(lambda tx: tx.events.head(once.org_name)))
+        return run_blocking(internals(once).store.read(lambda tx: tx.events.head(once.org_name)))
 
 
 def stored_customers(server: Server | None, store: Store) -> int:

@@ -14,6 +14,7 @@ from bench.subjects import ORDER, expect, key
 from onceward import Onceward
 from onceward._base.waiting import run_blocking
 from onceward._core.events.batch import MAX_BATCH, Batch
+from onceward._core.instance import internals
 from onceward._core.keys.attempt import completion
 from onceward._core.keys.outcome import Outcome
 from onceward._core.keys.policy import KeyPolicy
@@ -56,14 +57,14 @@ def add_keys(once: Onceward, numbers: range) -> int:
     outcome = Outcome(201, headers, json.dumps({"charge": 1, **ORDER}).encode())
     digest = os.urandom(16)
     requests = (KeyRequest(("credentials", "", key(n)), digest, digest) for n in numbers)
-    claims = [once.internals.engine.new_claim(request, policy) for request in requests]
+    claims = [internals(once).engine.new_claim(request, policy) for request in requests]
     completions = [completion(claim, policy, outcome) for claim in claims]
 
     def claim_and_finish(tx: Transaction) -> int:
         tx.keys.claim(claims)
         return sum(tx.keys.finish(completions))
 
-    return run_blocking(once.store.write(claim_and_finish))
+    return run_blocking(internals(once).store.write(claim_and_finish))
 
 
 def _fill(

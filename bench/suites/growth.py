@@ -19,6 +19,7 @@ from bench.subjects import expect
 from bench.suites import FULL_STORES
 from onceward import Onceward
 from onceward._base.waiting import run_blocking
+from onceward._core.instance import internals
 from onceward.testing import Clock
 
 EMPTY = "empty"
@@ -84,7 +85,7 @@ def _keys_during_a_sweep(filled: Filled, stage: Stage) -> Sample:
         new = _stored_keys(store)
     finally:
         with Onceward(store.url) as once:
-            run_blocking(once.store.write(lambda tx: tx.set_clock(0, None)))
+            run_blocking(internals(once).store.write(lambda tx: tx.set_clock(0, None)))
     swept = before + new - _stored_keys(store)
     expect("keys swept, so that the sweep began and did not end", swept, range(1, before))
     return sample | {"keys_swept": swept}
@@ -93,4 +94,6 @@ def _keys_during_a_sweep(filled: Filled, stage: Stage) -> Sample:
 def _stored_keys(store: Store) -> int:
     """Those that have not expired."""
     with Onceward(store.url) as once:
-        return run_blocking(once.store.read(lambda tx: tx.keys.count(once.org_name, "done")))
+        return run_blocking(
+            internals(once).store.read(lambda tx: tx.keys.count(once.org_name, "done"))
+        )

@@ -14,6 +14,7 @@ from werkzeug.test import Client
 
 from onceward import asgi, current, wsgi
 from onceward._base.waiting import run_blocking
+from onceward._core.instance import internals
 from onceward._core.keys.details import decode_details
 from onceward._core.keys.request import id_prefix
 from onceward._http.adapters import asgi_arrival
@@ -28,7 +29,7 @@ def kept_reply(once):
     def read(tx):
         return tx.keys.find("default", id_prefix("default", "k"), 1)
 
-    return decode_details(run_blocking(once.store.read(read))[0].details).reply
+    return decode_details(run_blocking(internals(once).store.read(read))[0].details).reply
 
 
 class Bank:

@@ -13,6 +13,7 @@ from starlette.responses import Response
 
 from onceward import RERUN, Onceward, StoreUnavailable, current
 from onceward._base.waiting import run_blocking
+from onceward._core.instance import internals
 from onceward._core.keys.policy import KeyPolicy
 from onceward._core.keys.request import KeyRequest
 from onceward._http.body import Body
@@ -168,7 +169,9 @@ def test_a_handler_that_blocks_past_its_lease_keeps_its_key(door, once, backgrou
     first = background(door.post, "/hog")
     assert door.shop.entered.wait(30)
     # Straight at the store, since the door's event loop is blocked.
-    assert run_blocking(once.internals.engine.begin(key_request("/hog"), KeyPolicy())).status == 201
+    assert (
+        run_blocking(internals(once).engine.begin(key_request("/hog"), KeyPolicy())).status == 201
+    )
     assert (first.result().status_code, door.shop.runs) == (201, 1)
 
 
@@ -189,7 +192,7 @@ def key_request(path):
 
 @pytest.fixture
 def lost_attempt(once):
-    attempt = run_blocking(once.internals.engine.begin(key_request("/pay"), KeyPolicy()))
+    attempt = run_blocking(internals(once).engine.begin(key_request("/pay"), KeyPolicy()))
     attempt.abandon()
     return attempt
 
@@ -250,7 +253,7 @@ def test_an_outcome_outlives_an_outage(door, once, background, monkeypatch):
     call = background(door.post, "/slow")
     assert door.shop.entered.wait(30)
     with monkeypatch.context() as patch:
-        patch.setattr(once.store.backend, "run", down)
+        patch.setattr(internals(once).store.backend, "run", down)
         door.shop.gate.set()
         first = call.result()
         refusal = door.post(key="other")

@@ -6,6 +6,7 @@ import pytest
 
 from onceward._base.fingerprint import digest
 from onceward._base.waiting import run_blocking
+from onceward._core.instance import internals
 from onceward._core.keys.outcome import Outcome
 from onceward._core.keys.policy import KeyPolicy
 from onceward._core.keys.request import NO_HEADER_CREDENTIALS, KeyRequest
@@ -97,7 +98,7 @@ def test_a_key_stored_with_every_cookie_and_no_tenant_still_replays(door, once):
     asked = fingerprint(Head("POST", "/pay", b"", []), Body(0))
     credentials = NO_HEADER_CREDENTIALS + digest("k", b"_ga=1")
     request = KeyRequest(("credentials", "", "k"), asked, credentials, True)
-    attempt = run_blocking(once.internals.engine.begin(request, KeyPolicy()))
+    attempt = run_blocking(internals(once).engine.begin(request, KeyPolicy()))
     run_blocking(attempt.finish(Outcome(201, [], b"old")))
     retry = door.post(headers={"cookie": "_ga=1", "x-tenant": "north", "host": "north"})
     assert (retry.text, replayed(retry)) == ("old", True)

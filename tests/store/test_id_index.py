@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from onceward import Onceward
 from onceward._base.waiting import run_blocking
+from onceward._core.instance import internals
 from onceward._store.sqlite import id_index
 from onceward.testing import Clock
 
@@ -19,7 +20,9 @@ def test_ids_are_known_at_every_level_until_they_are_swept(sqlite_url, monkeypat
 
         def sizes():
             counts = [f"SELECT count(*) FROM onceward_event_ids_{level}" for level in range(3)]
-            return run_blocking(once.store.read(lambda tx: [tx.sql.value(c) for c in counts]))
+            return run_blocking(
+                internals(once).store.read(lambda tx: [tx.sql.value(c) for c in counts])
+            )
 
         accepted_on = {}
         for day in range(120):

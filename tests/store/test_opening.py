@@ -8,6 +8,7 @@ import psycopg
 import pytest
 
 from onceward import ConfigurationError, Onceward, StoreUnavailable
+from onceward._core.instance import internals
 from onceward._store.contract import Mode
 from onceward._store.migrations import pending_migrations
 from tests.support.counting import runs
@@ -15,7 +16,7 @@ from tests.support.processes import free_port, python
 
 
 def run(once, work):
-    return once.store.backend.run(Mode.ALONE, work)
+    return internals(once).store.backend.run(Mode.ALONE, work)
 
 
 def test_dialects_number_their_migrations_alike():

@@ -11,6 +11,8 @@ import pytest
 from onceward import Onceward, StoreUnavailable
 from onceward._base.waiting import run_blocking
 from onceward._core.housekeeping import Housekeeper
+from onceward._core.instance import internals
+from onceward._core.mechanism import within
 from onceward._store.postgres.sql import Sql
 from tests.support.counting import runs
 from tests.support.postgres import Postgres
@@ -25,7 +27,9 @@ IS_SYNCHRONOUS = "SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync'"
 def test_a_file_that_the_server_cannot_write(monkeypatch, written_before):
     monkeypatch.setattr(Housekeeper, "start", lambda self: None)  # It could borrow the connection.
     with Postgres() as server, Onceward(server.url("postgres")) as once:
-        backend = run_blocking(once.store.read(lambda tx: tx.sql.value("SELECT pg_backend_pid()")))
+        backend = run_blocking(
+            internals(once).store.read(lambda tx: tx.sql.value("SELECT pg_backend_pid()"))
+        )
         if written_before:
             once.customers.create("First")
         with writes_failing([backend], server.user), pytest.raises(StoreUnavailable):
@@ -39,11 +43,11 @@ def test_a_transaction_that_the_server_ended_for_idling_runs_again(postgres_url)
             tx.sql.script("SET LOCAL idle_in_transaction_session_timeout = 1")
             alive = "SELECT 1 FROM pg_stat_activity WHERE pid = %s"
             eventually(lambda: not watcher.execute(alive, [backend]).fetchall())
-        return once.customers.create.within(tx, "Acme")
+        return within(tx, once.customers.create, "Acme")
 
     tries = []
     with Onceward(postgres_url) as once, psycopg.connect(postgres_url, autocommit=True) as watcher:
-        customer = run_blocking(once.store.write(create_after_a_pause))
+        customer = run_blocking(internals(once).store.write(create_after_a_pause))
         assert once.customers.list().items == [customer]
     assert len(tries) == 2
 
@@ -86,7 +90,7 @@ def test_a_silent_server_is_given_up_on(postgres_url, size):
 
     with Onceward(postgres_url) as once:
         with pytest.raises(StoreUnavailable, match="did not answer in time"):
-            run_blocking(once.store.read(ask_a_stopped_server))
+            run_blocking(internals(once).store.read(ask_a_stopped_server))
         assert runs(once, ["after", "after"]) == 1
 
 
@@ -111,5 +115,5 @@ def test_a_connection_to_a_server_that_has_turned_read_only_is_replaced(postgres
     monkeypatch.setattr(Housekeeper, "start", lambda self: None)  # It could borrow the connection.
     with Onceward(postgres_url) as once:
         demote = "SET default_transaction_read_only = on"
-        run_blocking(once.store.read(lambda tx: tx.sql.script(demote)))
+        run_blocking(internals(once).store.read(lambda tx: tx.sql.script(demote)))
         assert runs(once, ["key", "key"]) == 1

@@ -11,6 +11,7 @@ from redis.exceptions import OutOfMemoryError
 
 from onceward import ConfigurationError, Onceward, StoreUnavailable
 from onceward._base.waiting import run_blocking
+from onceward._core.instance import internals
 from onceward._core.keys.outcome import Outcome
 from onceward._store.contract import Mode
 from onceward._store.redis import replicas
@@ -55,7 +56,7 @@ def test_a_bad_url_says_what_to_write(url, advice):
 def test_a_server_that_is_down_is_reported_without_its_password():
     port = free_port()
     once = Onceward(f"redis://user:hunter2@127.0.0.1:{port}/3")
-    assert once.store.backend.location == f"redis://127.0.0.1:{port}/3"
+    assert internals(once).store.backend.location == f"redis://127.0.0.1:{port}/3"
     with pytest.raises(StoreUnavailable, match=f"127.0.0.1:{port}") as failure:
         runs(once, KEYS)
     assert "hunter2" not in str(failure.value)
@@ -175,7 +176,7 @@ def test_keys_survive_a_crash_and_callers_do_not_notice_the_old_connections(serv
 
 def test_a_count_sent_on_a_stale_connection_is_added_once(server):
     def activity(work):
-        return once.store.backend.run(Mode.ALONE, lambda tx: work(tx.activity))
+        return internals(once).store.backend.run(Mode.ALONE, lambda tx: work(tx.activity))
 
     with Onceward(server.url) as once:
         for _ in range(3):

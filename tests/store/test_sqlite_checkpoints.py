@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 
 from onceward import Onceward
+from onceward._core.instance import internals
 from onceward._store.contract import Mode
 from onceward._store.sqlite import backend
 from onceward._store.sqlite.sql import Sql
@@ -23,7 +24,7 @@ def test_every_checkpoint_is_made_while_no_other_connection_can_write(sqlite_url
         return rows(sql, statement, *parameters)
 
     def write(statement):
-        return once.store.backend.run(Mode.ALONE, lambda tx: tx.sql.value(statement))
+        return internals(once).store.backend.run(Mode.ALONE, lambda tx: tx.sql.value(statement))
 
     rival_answers, rows, log_sizes = [], Sql.rows, []
     monkeypatch.setattr(Sql, "rows", probing)

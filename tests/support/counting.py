@@ -1,6 +1,7 @@
 """Guarded work that counts its runs, for tests of stores."""
 
 from onceward._base.waiting import run_blocking
+from onceward._core.instance import internals
 from onceward._core.keys.outcome import Outcome
 from onceward._core.keys.policy import KeyPolicy
 from onceward._core.keys.request import KeyRequest
@@ -9,7 +10,7 @@ from onceward._core.keys.request import KeyRequest
 async def begin(once, key, **options):
     """An attempt, or the outcome to replay."""
     request = KeyRequest(("function", "work", key), b"fingerprint")
-    return await once.internals.engine.begin(request, KeyPolicy(**options))
+    return await internals(once).engine.begin(request, KeyPolicy(**options))
 
 
 async def ran(once, key, **options):

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from onceward._base.times import Duration, duration_ms, from_ms, to_ms
 from onceward._base.waiting import run_blocking
-from onceward._core.instance import Onceward
+from onceward._core.instance import Onceward, internals
 from onceward._store.contract import Transaction
 
 
@@ -12,7 +12,7 @@ class Clock:
     """The clock of a store. Every process that uses the store sees it move."""
 
     def __init__(self, once: Onceward) -> None:
-        self._store = once.store
+        self._store = internals(once).store
 
     def now(self) -> datetime:
         return from_ms(run_blocking(self._store.read(lambda tx: tx.now)))

@@ -38,8 +38,9 @@ _GAUGES_EVERY_SECONDS = 15
 
 
 class Internals(NamedTuple):
-    """For Onceward's own doors. It may change in any release."""
+    """For Onceward's own adapters and programs."""
 
+    store: Store
     engine: KeyEngine
     meter: Meter
     inspector: Inspector
@@ -65,10 +66,10 @@ class Onceward:
         )
         self._housekeeper = Housekeeper()
         self._meter = Meter(on_metric, on_pending=self._housekeeper.start)
-        self.store = Store(open_backend(url), on_commit=self._after_store_call)
+        self._store = Store(open_backend(url), on_commit=self._after_store_call)
         #: Where the store is, never with a password.
-        self.location = self.store.backend.location
-        self._sweeper = Sweeper(self.store, self._meter, retention_ms)
+        self.location = self._store.backend.location
+        self._sweeper = Sweeper(self._store, self._meter, retention_ms)
         self._housekeeper.chores += [
             Chore(self._store_counts, every_seconds=0, runs_last=True),
             Chore(self._sweeper.pass_over_expired, _SWEEP_EVERY_SECONDS),
@@ -77,18 +78,18 @@ class Onceward:
             Chore(self._watch_lapses, _SWEEP_EVERY_SECONDS),
             *([Chore(self._report_gauges, _GAUGES_EVERY_SECONDS)] if on_metric else []),
         ]
-        self._lapses = LapseWatch(self.store)
-        self._keeper = LeaseKeeper(self.store)
+        self._lapses = LapseWatch(self._store)
+        self._keeper = LeaseKeeper(self._store)
         self._orgs: dict[str, Onceward] = {DEFAULT_ORG: self}
         self._bind(DEFAULT_ORG)
 
     def _bind(self, org: str) -> None:
-        shared = org, self.store, self._meter
+        shared = org, self._store, self._meter
         self.org_name = org
         engine = KeyEngine(*shared, self._keeper)
         self.idempotent = Idempotent(engine)
         self.step = StepDecorator(engine)
-        self.atomic = Atomic(engine, self.store.backend, self._housekeeper.start)
+        self.atomic = Atomic(engine, self._store.backend, self._housekeeper.start)
         self.jobs = Jobs(*shared)
         self.events = EventLog(*shared)
         self.customers = Customers(*shared)
@@ -97,8 +98,8 @@ class Onceward:
         self.keys = Keys(*shared)
         self.changes = Changes(*shared)
         self.counters = Counters(*shared)
-        inspector = Inspector(org, self.store, self.jobs)
-        self.internals = Internals(engine, self._meter, inspector)
+        inspector = Inspector(org, self._store, self.jobs)
+        self._internals = Internals(self._store, engine, self._meter, inspector)
 
     def org(self, name: str) -> "Onceward":
         """The same store as another org sees it. Orgs see nothing of each other."""
@@ -114,17 +115,17 @@ class Onceward:
     @operation
     async def status(self) -> Status:
         """The store's place and version, this org's counts, and what waits for a person."""
-        return await self.internals.inspector.status()
+        return await self._internals.inspector.status()
 
     def backup(self, destination: str | os.PathLike[str]) -> Path:
         """Copy an SQLite store, with all of its orgs, to a new file. It may be in use."""
-        return back_up(self.store, destination)
+        return back_up(self._store, destination)
 
     def close(self) -> None:
         """Send what is owed, and let go of threads and connections. Later use opens new ones."""
         self._keeper.flush()
         self._housekeeper.stop()
-        self.store.backend.close()
+        self._store.backend.close()
 
     def __enter__(self) -> Self:
         return self
@@ -145,8 +146,12 @@ class Onceward:
 
     def _report_gauges(self) -> None:
         for view in list(self._orgs.values()):
-            for gauge in run_blocking(self.store.read(view.internals.inspector.gauges)):
+            for gauge in run_blocking(self._store.read(view._internals.inspector.gauges)):
                 self._meter.emit(gauge)
+
+
+def internals(once: Onceward) -> Internals:
+    return once._internals
 
 
 def view_as(once: Onceward, name: str) -> Onceward:

@@ -53,7 +53,7 @@ class Page(list[R]):
 class StoreOperation(Operation[P, R_co], Protocol[P, R_co]):
     """An operation that can also be one part of a larger transaction."""
 
-    def within(self, tx: Transaction, /, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+    def _within(self, tx: Transaction, /, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
 
 
 class reads(Generic[P, R]):
@@ -80,12 +80,19 @@ class reads(Generic[P, R]):
 
         vars(aio)["__signature__"] = self._signatures[instance is not None]
         operation = offer(aio)
-        vars(operation)["within"] = method.__get__(instance, owner)
+        vars(operation)["_within"] = method.__get__(instance, owner)
         return cast("StoreOperation[P, R]", operation)
 
 
 class writes(reads[P, R]):
     """The same, for a method that changes the store. If it raises, it changes nothing."""
+
+
+def within(
+    tx: Transaction, operation: StoreOperation[P, R], /, *args: P.args, **kwargs: P.kwargs
+) -> R:
+    """Run an operation as one part of a larger transaction."""
+    return operation._within(tx, *args, **kwargs)
 
 
 def check_org(org: str) -> str:

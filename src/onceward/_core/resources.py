@@ -19,6 +19,7 @@ from onceward._core.mechanism import (
     page_of,
     position_of,
     reads,
+    within,
     writes,
 )
 from onceward._store.contract import Transaction
@@ -62,7 +63,7 @@ class Resources(Mechanism):
         document = jsontext.encode(resource)
         # If the key's holder is gone by the time we look, it was released, so we try again.
         while not tx.resources.insert(self.org, resource.id, *place, key, document):
-            if key and (holder := self.find.within(tx, key)):
+            if key and (holder := within(tx, self.find, key)):
                 self._count_in_transaction("uniqueness_keys", "conflict")
                 raise UniquenessKeyUsed(
                     "This uniqueness key has already been used.",

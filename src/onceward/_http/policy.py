@@ -15,7 +15,7 @@ from onceward._base.errors import (
     OutcomeUnknown,
 )
 from onceward._base.fingerprint import canonical_value, digest
-from onceward._core.instance import Onceward
+from onceward._core.instance import Onceward, internals
 from onceward._core.keys.attempt import RERUN, Attempt, Guarded
 from onceward._core.keys.details import Details
 from onceward._core.keys.outcome import MAX_RESULT_BYTES, Outcome
@@ -96,8 +96,8 @@ class HttpPolicy:
             else options.header_names("compare_headers", compare_headers),
             options.check_names("ignore_cookies", ignore_cookies),
         )
-        self._engine = once.internals.engine
-        self._store = once.store
+        self._engine = internals(once).engine
+        self._store = internals(once).store
         self._mismatch_status = mismatch_status
         self._paths = Paths(include, exclude)
         self._max_body_bytes = options.check_size("max_body_bytes", max_body_bytes)

@@ -15,8 +15,8 @@ from prometheus_client.registry import Collector
 from onceward._base.errors import StoreUnavailable
 from onceward._base.waiting import run_blocking
 from onceward._core.admin.counters import Totals
-from onceward._core.instance import Onceward
-from onceward._core.mechanism import DEFAULT_ORG
+from onceward._core.instance import Onceward, internals
+from onceward._core.mechanism import DEFAULT_ORG, within
 from onceward._core.meter import LATENCY_BOUNDS
 from onceward._store.contract import Transaction
 
@@ -43,7 +43,7 @@ class OncewardCollector(Collector):
     def collect(self) -> list[Family]:
         with suppress(StoreUnavailable):  # A store that takes no writes can still be read.
             self._once.counters.flush()
-        return run_blocking(self._once.store.read(lambda tx: list(self._families(tx))))
+        return run_blocking(internals(self._once).store.read(lambda tx: list(self._families(tx))))
 
     def _families(self, tx: Transaction) -> Iterator[Family]:
         once = self._once
@@ -52,15 +52,15 @@ class OncewardCollector(Collector):
             "Requests, by how each was answered.",
             labels=["org", "mechanism", "outcome"],
         )
-        for labels, amount in once.counters.totals.within(tx).items():
+        for labels, amount in within(tx, once.counters.totals).items():
             outcomes.add_metric([once.org_name, *labels], amount)
         yield outcomes
-        for name, level, named in once.internals.inspector.gauges(tx):
+        for name, level, named in internals(once).inspector.gauges(tx):
             gauge = GaugeMetricFamily(name, _GAUGES[name], labels=list(named))
             gauge.add_metric(list(named.values()), level)
             yield gauge
         if once.org_name == DEFAULT_ORG:  # These would show one org how busy the others are.
-            yield from _of_whole_store(once.counters.totals.within(tx, whole_store=True))
+            yield from _of_whole_store(within(tx, once.counters.totals, whole_store=True))
 
 
 def exposition(once: Onceward) -> bytes:

@@ -12,6 +12,7 @@ from onceward._apps.server.operator_routes import operator_routes
 from onceward._apps.server.settings import Settings
 from onceward._base.waiting import run_blocking
 from onceward._core.events.dead_letters import DeadLetter, keep_letters
+from onceward._core.instance import internals
 from tests.support.processes import TOKEN
 
 
@@ -60,4 +61,4 @@ def event(id, customer="acme", days_ago=0, type="call", **properties):
 
 def keep(once, *letters):
     rows = [(once.org_name, DeadLetter(*letter)) for letter in letters]
-    run_blocking(once.store.write(lambda tx: keep_letters(tx, rows)))
+    run_blocking(internals(once).store.write(lambda tx: keep_letters(tx, rows)))

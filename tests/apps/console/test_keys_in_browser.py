@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from onceward import StoreUnavailable
 from onceward._apps.console import forms
+from onceward._core.instance import internals
 from onceward.testing import Clock
 from tests.apps.operations.support import begin, unknown
 from tests.support.browser import confirm, follow
@@ -93,7 +94,7 @@ def test_what_was_typed_outlives_an_error_a_session_and_an_outage(keys_console, 
     assert once.keys.get("order-42").state == "unknown"
 
     with monkeypatch.context() as patch:
-        patch.setattr(once.store.backend, "run", down)
+        patch.setattr(internals(once).store.backend, "run", down)
         follow(page, "Resolve key", "button")
     expect(page.get_by_role("alert")).to_contain_text("The store cannot be used")
     follow(page, "Send it again", "button")

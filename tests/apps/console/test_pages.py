@@ -7,6 +7,7 @@ import pytest
 from onceward import Onceward
 from onceward._apps.console.rendering import url as at
 from onceward._base.waiting import run_blocking
+from onceward._core.instance import internals
 from onceward._core.keys.outcome import Outcome
 from tests.apps.console.support import (
     event,
@@ -119,9 +120,9 @@ def test_a_running_key_needs_the_box_ticked(once):
 
 def test_the_chart_adds_up_outcomes(once):
     for outcome, times in {"new": 1000, "duplicate": 20, "in_progress": 1, "conflict": 3}.items():
-        once.internals.meter.count("default", "keys", outcome, times)
-    once.internals.meter.count("default", "jobs", "replayed", 4)
-    once.internals.meter.count("default", "jobs", "completed", 50)
+        internals(once).meter.count("default", "keys", outcome, times)
+    internals(once).meter.count("default", "jobs", "replayed", 4)
+    internals(once).meter.count("default", "jobs", "completed", 50)
     once.close()
     client = visitor(once)
 

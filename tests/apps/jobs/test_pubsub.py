@@ -9,6 +9,7 @@ from itertools import islice
 import pytest
 
 from onceward import ConfigurationError, Onceward, StoreUnavailable
+from onceward._core.instance import internals
 from onceward._integrations.pubsub.broker import Broker, PubSubError
 from onceward.jobs import InvalidJobIdError, current_job, job_request_id
 from onceward.pubsub import Bridge, JobClient, Names
@@ -162,7 +163,9 @@ def test_nothing_is_lost_while_the_store_or_publishing_fails(
     )
     with Bridge(repository, names), repository.worker():
         with monkeypatch.context() as store_down:
-            store_down.setattr(once.store.backend, "run", lambda *_: fail(StoreUnavailable()))
+            store_down.setattr(
+                internals(once).store.backend, "run", lambda *_: fail(StoreUnavailable())
+            )
             app.publish("greet", "r1", person("Ada")).result()
             eventually(lambda: len(failures) >= 10)
         eventually(lambda: once.jobs.depth().outbox == 1)

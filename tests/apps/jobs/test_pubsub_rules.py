@@ -6,6 +6,7 @@ from itertools import islice
 import pytest
 
 from onceward import ConfigurationError, Onceward, StoreUnavailable
+from onceward._core.instance import internals
 from onceward.pubsub import Bridge, JobClient, Names, PubSubError
 from tests.support.processes import eventually
 from tests.support.strict_pubsub import StrictPubSub
@@ -100,7 +101,7 @@ def test_requests_wait_for_the_store_without_using_up_deliveries(once, broker, m
     repository = shop(once)
     with Bridge(repository, NAMES):
         with monkeypatch.context() as outage:
-            outage.setattr(once.store.backend, "run", down)
+            outage.setattr(internals(once).store.backend, "run", down)
             fill(broker, REQUESTS, 1)
             eventually(lambda: caplog.text.count("in 1.6 s") >= 2)  # Of a pull and the outbox.
         eventually(once.jobs.list)

@@ -11,6 +11,7 @@ from onceward import InvalidInput, Onceward
 from onceward._base.waiting import run_blocking
 from onceward._core.events.batch import Batch
 from onceward._core.events.dead_letters import DeadLetter, keep_letters
+from onceward._core.instance import internals
 from onceward.testing import Clock
 from tests.apps.limits.support import (
     MEMORY_CAP_MB,
@@ -134,5 +135,5 @@ def test_large_job_responses_come_a_few_at_a_time(once):
 
 def test_status_counts_more_dead_letters_than_a_page_holds(once):
     letters = [("default", DeadLetter(id, "segment", "Too old.", "x" * MIB)) for id in IDS[:8]]
-    run_blocking(once.store.write(lambda tx: keep_letters(tx, letters)))
+    run_blocking(internals(once).store.write(lambda tx: keep_letters(tx, letters)))
     assert once.status().attention.dead_letters == 8

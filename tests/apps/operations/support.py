@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 from onceward._base.waiting import run_blocking
+from onceward._core.instance import internals
 from onceward._core.keys.attempt import Attempt
 from onceward._core.keys.outcome import Outcome
 from onceward._core.keys.policy import KeyPolicy
@@ -22,7 +23,7 @@ _POLICY = KeyPolicy(lease=3600, wait=0)
 
 def begin(once, key, scope=("function", "charge")):
     """An attempt, or the outcome to replay."""
-    return run_blocking(once.internals.engine.begin(KeyRequest((*scope, key), b"f" * 16), _POLICY))
+    return run_blocking(internals(once).engine.begin(KeyRequest((*scope, key), b"f" * 16), _POLICY))
 
 
 def running(once, key, **scope):

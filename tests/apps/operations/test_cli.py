@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from onceward import Onceward
+from onceward._core.instance import internals
 from onceward.testing import Clock
 from tests.apps.operations.support import HOSTILE, begin, cli, cli_json, finished, running, unknown
 
@@ -56,7 +57,7 @@ def test_status_points_at_what_waits_and_sweep_deletes_what_expired(once, url):
     Clock(once).advance(86_400)
     once.close()
     cli(url, "sweep")
-    with closing(sqlite3.connect(once.store.backend.location)) as file:
+    with closing(sqlite3.connect(internals(once).store.backend.location)) as file:
         assert file.execute("SELECT count(*) FROM onceward_outcomes").fetchone() == (0,)
     assert cli_json(url, "status")["keys"] == {"running": 0, "unknown": 1, "done": 0}
 

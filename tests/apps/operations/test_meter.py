@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 from onceward import Metric, Onceward, StoreUnavailable
+from onceward._core.instance import internals
 from tests.apps.operations.support import finished, unknown
 from tests.support.processes import eventually
 
@@ -16,9 +17,9 @@ import os, sys
 from onceward import Onceward
 
 once = Onceward(sys.argv[1])
-once.internals.meter.count("default", "keys", "new", 100)
+internals(once).meter.count("default", "keys", "new", 100)
 child = os.fork()
-once.internals.meter.count("default", "keys", "new")
+internals(once).meter.count("default", "keys", "new")
 if child:
     os.waitpid(child, 0)
 """
@@ -37,9 +38,9 @@ def test_counts_wait_for_a_store_that_is_down(sqlite_url, monkeypatch):
     monkeypatch.setattr("onceward._store.sqlite.backend.LOCK_WAIT_SECONDS", 0.05)
     with Onceward(sqlite_url) as once:
         once.status()
-        with closing(sqlite3.connect(once.store.backend.location)) as blocker:
+        with closing(sqlite3.connect(internals(once).store.backend.location)) as blocker:
             blocker.execute("BEGIN IMMEDIATE")
-            once.internals.meter.count("default", "keys", "new", 7)
+            internals(once).meter.count("default", "keys", "new", 7)
             with pytest.raises(StoreUnavailable):
                 eventually(once.counters.flush)
         assert eventually(once.counters.totals) == {("keys", "new"): 7}

@@ -3,6 +3,7 @@
 import pytest
 
 from onceward._base.waiting import run_blocking
+from onceward._core.instance import internals
 from tests.support.metronome import ACCESS, BALANCE, FEB, JAN
 
 pytest_plugins = ["tests.support.tenants"]
@@ -29,7 +30,7 @@ def contract(tenant):
 
 
 def write(once, work):
-    run_blocking(once.store.write(work))
+    run_blocking(internals(once).store.write(work))
 
 
 def test_an_edit_reads_no_earlier_edit(contract, tenant):

@@ -152,9 +152,9 @@ KILL = "lambda *arguments: os.kill(os.getpid(), 9)"
 @contextmanager
 def faulty_server(url, token, function, fault):
     script = f"""
-import os, unittest.mock, onceward.cli
+import os, unittest.mock, onceward._apps.cli
 unittest.mock.patch({function!r}, {fault}).start()
-onceward.cli.main()
+onceward._apps.cli.main()
 """
     port = free_port()
     arguments = "serve", "--store", url, "--port", port

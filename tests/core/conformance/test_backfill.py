@@ -8,13 +8,14 @@ from onceward import Onceward
 from onceward._core.events.backfill import Backfill
 from onceward._core.events.batch import Batch
 from onceward._core.events.partial import PartialResult
+from onceward._core.instance import internals
 from tests.integrations.usage.events import NOON, event, ids, stamp
 
 
 @pytest.fixture
 def backfill(once):
     def run(*batches):
-        ingest = Backfill("default", once.store, once.internals.meter).ingest
+        ingest = Backfill("default", internals(once).store, internals(once).meter).ingest
         return [ingest(Batch.from_values(batch)) for batch in batches][-1]
 
     return run

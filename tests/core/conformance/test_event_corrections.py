@@ -11,6 +11,7 @@ from onceward import InvalidInput, NotFound, Onceward
 from onceward._base.waiting import run_blocking
 from onceward._core.events.dead_letters import keep_letters
 from onceward._core.events.selection import Selection
+from onceward._core.instance import internals
 from onceward._integrations.files.exporting import Export
 from onceward._store.tables.totals import WHOLE_ORG
 from onceward.events import DeadLetter, EventErasure, IngestResult, VoidResult
@@ -118,12 +119,16 @@ def test_erasure_removes_content_and_keeps_identity(once):
         DeadLetter("3", "forward:vendor", "Refused.", f'{{"customer_id": "{ann}"}}'),
         DeadLetter("4", "segment", "Not an object.", "5"),
     ]
-    run_blocking(once.store.write(lambda tx: keep_letters(tx, [("default", x) for x in letters])))
+    run_blocking(
+        internals(once).store.write(lambda tx: keep_letters(tx, [("default", x) for x in letters]))
+    )
 
     assert once.events.erase(customer=ann, why="she asked") == EventErasure(3, 1, 3)
 
     assert once.events.ingest(theirs) == IngestResult(0, 2)
-    assert "secret" not in run_blocking(once.store.read(stored)) + repr(once.events.conflicts())
+    assert "secret" not in run_blocking(internals(once).store.read(stored)) + repr(
+        once.events.conflicts()
+    )
     assert [letter.id for letter in once.events.dead_letters()] == ["4"]
     assert (sums(once), ids(once.events.feed("1")), len(exported(once))) == ({"acme": 1}, ["c"], 1)
     assert once.events.search(["a"]) == []

@@ -14,6 +14,7 @@ import pytest
 from onceward import InvalidInput, Onceward
 from onceward._core.events.batch import Batch
 from onceward._core.events.window import INGEST
+from onceward._core.instance import internals
 from onceward._store.contract import Mode
 from onceward.events import IngestResult
 from tests.support.processes import python
@@ -186,7 +187,7 @@ def test_a_failed_write_forgets_its_ids(once):
         raise OSError("The write failed.")
 
     with pytest.raises(OSError, match="failed"):
-        once.store.backend.run(Mode.GROUP, fail_after_the_check)
+        internals(once).store.backend.run(Mode.GROUP, fail_after_the_check)
     assert once.events.ingest([event("t")]) == NEW
 
 

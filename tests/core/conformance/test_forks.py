@@ -10,6 +10,7 @@ import pytest
 
 from onceward import Onceward
 from onceward._base.waiting import run_blocking
+from onceward._core.instance import internals
 from tests.core.functions.children import Effects
 from tests.support.processes import Process, free_port, python
 
@@ -69,7 +70,7 @@ def test_copies_made_without_pythons_hooks_run_each_key_once(keys_url, tmp_path,
 
 def test_a_restored_snapshot_opens_connections_of_its_own(postgres_url, monkeypatch):
     def session():
-        return once.store.read(lambda tx: tx.sql.value("SELECT pg_backend_pid()"))
+        return internals(once).store.read(lambda tx: tx.sql.value("SELECT pg_backend_pid()"))
 
     monkeypatch.setattr("onceward._core.housekeeping.Housekeeper.start", lambda self: None)
     with Onceward(postgres_url) as once:

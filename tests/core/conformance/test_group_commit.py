@@ -13,6 +13,8 @@ from onceward import AliasTaken, Onceward
 from onceward._base.errors import Overloaded, StoreUnavailable
 from onceward._base.waiting import run_blocking
 from onceward._core.housekeeping import Housekeeper
+from onceward._core.instance import internals
+from onceward._core.mechanism import within
 from onceward._store import lane
 from onceward._store.contract import Mode, Transient
 from onceward._store.store import Step
@@ -39,7 +41,9 @@ class Doubling:
 @pytest.mark.anyio
 async def test_one_turn_of_the_loop_shares_a_commit(once):
     doubling = Doubling()
-    results = await asyncio.gather(*(once.store.submit(doubling.step, n) for n in range(64)))
+    results = await asyncio.gather(
+        *(internals(once).store.submit(doubling.step, n) for n in range(64))
+    )
     assert results == [2 * n for n in range(64)]
     assert doubling.groups == [list(range(64))]
 
@@ -81,7 +85,7 @@ async def test_a_turn_that_is_long_beside_a_commit_starts_one_early(
 
 def test_a_lone_blocking_caller_commits_on_its_own_thread(once):
     doubling = Doubling()
-    assert run_blocking(once.store.submit(doubling.step, 2)) == 4
+    assert run_blocking(internals(once).store.submit(doubling.step, 2)) == 4
     assert doubling.threads == [threading.current_thread()]
 
 
@@ -89,10 +93,13 @@ def test_threads_that_arrive_during_a_commit_share_the_next(once):
     doubling = Doubling()
     doubling.go.clear()
     with ThreadPoolExecutor(9) as pool:
-        first = pool.submit(run_blocking, once.store.submit(doubling.step, 0))
+        first = pool.submit(run_blocking, internals(once).store.submit(doubling.step, 0))
         eventually(lambda: doubling.groups)
-        rest = [pool.submit(run_blocking, once.store.submit(doubling.step, n)) for n in range(1, 9)]
-        eventually(lambda: len(once.store._lanes[doubling.step]._waiting) >= 8)
+        rest = [
+            pool.submit(run_blocking, internals(once).store.submit(doubling.step, n))
+            for n in range(1, 9)
+        ]
+        eventually(lambda: len(internals(once).store._lanes[doubling.step]._waiting) >= 8)
         doubling.go.set()
         assert [call.result() for call in [first, *rest]] == [2 * n for n in range(9)]
     assert [sorted(group) for group in doubling.groups] == [[0], list(range(1, 9))]
@@ -101,7 +108,7 @@ def test_threads_that_arrive_during_a_commit_share_the_next(once):
 @pytest.mark.anyio
 async def test_one_bad_item_does_not_fail_its_group(once):
     step = Doubling().step
-    calls = (once.store.submit(step, item) for item in (1, None, 3))
+    calls = (internals(once).store.submit(step, item) for item in (1, None, 3))
     first, bad, last = await asyncio.gather(*calls, return_exceptions=True)
     assert (first, type(bad), last) == (2, TypeError, 6)
 
@@ -124,12 +131,12 @@ async def test_a_refused_write_undoes_only_itself(once):
 @pytest.mark.anyio
 async def test_a_write_sees_those_before_it_in_its_group(once):
     def owner_of_a(tx):
-        return once.customers.match.within(tx, ["a"])
+        return within(tx, once.customers.match, ["a"])
 
     old = await once.customers.create.aio("Old", ingest_aliases=["old"])
     first, seen, moved, other = await asyncio.gather(
         once.customers.create.aio("First", ingest_aliases=["a"]),
-        once.store.write(owner_of_a),
+        internals(once).store.write(owner_of_a),
         once.customers.set_ingest_aliases.aio(old.id, ["new"]),
         once.org("other").customers.create.aio("Other", ingest_aliases=["a"]),
     )
@@ -143,11 +150,11 @@ async def test_a_write_sees_those_before_it_in_its_group(once):
 async def test_a_full_queue_refuses_at_once_and_recovers(once, monkeypatch):
     monkeypatch.setattr(lane, "MAX_WAITING", 10)
     step = Doubling().step
-    calls = (once.store.submit(step, n) for n in range(15))
+    calls = (internals(once).store.submit(step, n) for n in range(15))
     results = await asyncio.gather(*calls, return_exceptions=True)
     assert results[:10] == [2 * n for n in range(10)]
     assert {type(result) for result in results[10:]} == {Overloaded}
-    assert await once.store.submit(step, 1) == 2
+    assert await internals(once).store.submit(step, 1) == 2
 
 
 @pytest.mark.anyio
@@ -190,7 +197,7 @@ async def test_claims_that_landed_unanswered_and_then_waited_too_long_are_withdr
             outage.setattr(lane, "MAX_WAIT_SECONDS", -1)
         raise Transient("The connection was cut.")
 
-    charged, cut, backend = [], threading.Event(), keys_once.store.backend
+    charged, cut, backend = [], threading.Event(), internals(keys_once).store.backend
     run = backend.run
     with monkeypatch.context() as outage:
         outage.setattr(Housekeeper, "start", lambda self: None)

@@ -12,6 +12,7 @@ import pytest
 from onceward import InvalidInput, NotFound, Onceward
 from onceward._base.errors import Conflict, Overloaded, TooLarge
 from onceward._core.audit import Changes
+from onceward._core.instance import internals
 from onceward.jobs import (
     Depth,
     DuplicateJobIdError,
@@ -235,7 +236,7 @@ def test_cancel_and_resend_are_recorded(once, repository):
         ("b", "completed"),
         ("a", "canceled"),
     ]
-    changes = Changes("default", once.store, once.internals.meter)
+    changes = Changes("default", internals(once).store, internals(once).meter)
     assert [(c.action, c.who, c.why) for c in changes.list("a")] == [
         ("job.resend", "ada", "lost"),
         ("job.cancel", "ada", "sent by mistake"),

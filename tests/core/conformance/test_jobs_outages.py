@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from onceward import Onceward
+from onceward._core.instance import internals
 from onceward._store.uptime import Uptime
 from onceward.jobs import current_job
 from tests.support.processes import eventually
@@ -37,8 +38,8 @@ def test_jobs_outlive_an_outage_though_a_newcomer_reaches_the_store_first(
         repository = repository_of(once)
         first.jobs.repository("work").submit_many([("unsafe", "a", {}), ("safe", "b", {})])
         eventually(lambda: len(runs) == 2)
-        run = first.store.backend.run
-        monkeypatch.setattr(first.store.backend, "run", hang)
+        run = internals(first).store.backend.run
+        monkeypatch.setattr(internals(first).store.backend, "run", hang)
         clock.advance(LEASE_SECONDS + 2)
         finish.set()
         threading.Timer(0.7, reconnected.set).start()

@@ -13,6 +13,7 @@ import pytest
 
 from onceward import ConfigurationError, Onceward, StoreUnavailable
 from onceward._base.waiting import run_blocking
+from onceward._core.instance import internals
 from onceward._core.jobs.lifecycle import CheckIn, Ending
 from onceward._core.jobs.repository import stored_of
 from onceward.jobs import Depth, Reject, current_job
@@ -257,7 +258,7 @@ def test_stopping_finishes_what_has_started_and_leaves_the_rest(once, repository
 
 
 def test_commits_that_get_no_answer_lose_and_repeat_nothing(once, repository, monkeypatch):
-    runs, commits, run = Counter(), Counter(), once.store.backend.run
+    runs, commits, run = Counter(), Counter(), internals(once).store.backend.run
     repository.job("t")(lambda payload: runs.update([current_job().id]))
     repository.submit_many([("t", f"r{n}", {}) for n in range(40)])
 
@@ -268,7 +269,7 @@ def test_commits_that_get_no_answer_lose_and_repeat_nothing(once, repository, mo
             raise StoreUnavailable("The connection broke during the commit.")
         return result
 
-    monkeypatch.setattr(once.store.backend, "run", lose_some_answers)
+    monkeypatch.setattr(internals(once).store.backend, "run", lose_some_answers)
     with repository.worker(concurrency=2):
         assert {repository.wait(f"r{n}").status for n in range(40)} == {"completed"}
     assert (len(runs), runs.total(), len(repository.responses().items)) == (40, 40, 40)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from onceward._core.instance import internals
 from onceward._store.contract import Mode
 from onceward._store.tables.keys import Claim, Completion, KeyRecord, KeyScan, Lease
 
@@ -23,7 +24,7 @@ class Table:
 @pytest.fixture
 def keys(keys_once, keys_clock):
     keys_clock.freeze()
-    return Table(keys_once.store.backend)
+    return Table(internals(keys_once).store.backend)
 
 
 def claim(id, owner, org="acme", **replaces):

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from onceward import InProgress, Onceward, StoreUnavailable
+from onceward._core.instance import internals
 from onceward._store.contract import Mode, Transient
 from tests.core.functions.guards import both_shells, guard
 from tests.support.processes import eventually, free_port
@@ -36,7 +37,7 @@ def counting(runs):
 
 @pytest.fixture
 def wire(keys_once):
-    return Wire(keys_once.store.backend)
+    return Wire(internals(keys_once).store.backend)
 
 
 @both_shells
@@ -115,7 +116,7 @@ def test_a_key_that_expires_under_a_waiter_is_claimed_before_it_runs(
     owner.start()
     started.wait()
     with Onceward(keys_url) as other:
-        Wire(other.store.backend).after = expire_after_the_first_look
+        Wire(internals(other).store.backend).after = expire_after_the_first_look
         assert guard(other, second)("k") == "second"
     owner.join()
     assert call("k") == "second"
@@ -142,6 +143,11 @@ def test_expired_keys_are_swept_in_small_batches_under_traffic(keys_once, keys_u
         runs = []
         live = guard(once, counting(runs))
         eventually(lambda: live("k") == 1 and sum(swept) >= 1000)
-        assert once.store.backend.run(Mode.READ, lambda tx: tx.keys.count("default", "done")) == 1
+        assert (
+            internals(once).store.backend.run(
+                Mode.READ, lambda tx: tx.keys.count("default", "done")
+            )
+            == 1
+        )
     assert (sum(swept), runs) == (1000, ["k"])
     assert max(swept) <= 200

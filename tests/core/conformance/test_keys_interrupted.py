@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from onceward import RERUN, Onceward, OutcomeUnknown, StoreUnavailable, current
+from onceward._core.instance import internals
 from onceward._store.contract import Mode
 from tests.core.conformance.test_keys_faults import Wire, counting, down
 from tests.core.functions.children import Effects, crash, die
@@ -38,7 +39,12 @@ def test_a_claim_that_lands_after_its_first_withdrawal_is_withdrawn_again(keys_o
             landed.set()
         return result
 
-    backend, on_its_way, landed, runs = keys_once.store.backend, [], threading.Event(), []
+    backend, on_its_way, landed, runs = (
+        internals(keys_once).store.backend,
+        [],
+        threading.Event(),
+        [],
+    )
     call = guard(keys_once, counting(runs), lease=3600, wait=60)
     run, backend.run = backend.run, delay
     with pytest.raises(StoreUnavailable):
@@ -63,7 +69,7 @@ def test_a_lease_that_lapsed_in_an_outage_is_not_held_against_its_owner(
             asked.set()
 
     wire, runs, asked, looks = (
-        Wire(keys_once.store.backend),
+        Wire(internals(keys_once).store.backend),
         [],
         threading.Event(),
         iter(range(9999)),
@@ -71,7 +77,7 @@ def test_a_lease_that_lapsed_in_an_outage_is_not_held_against_its_owner(
     with ThreadPoolExecutor(1) as pool, Onceward(keys_url) as other:
         owner = pool.submit(guard(keys_once, slow, lease=0.2), "k")
         eventually(lambda: other.keys.list(state="unknown"))
-        Wire(other.store.backend).after = store_returns
+        Wire(internals(other).store.backend).after = store_returns
         assert guard(other, counting(runs), on_crash=on_crash)("k") == "first"
         assert (owner.result(), runs) == ("first", ["k"])
 

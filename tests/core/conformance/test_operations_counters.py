@@ -6,6 +6,7 @@ from datetime import timedelta
 from prometheus_client.parser import text_string_to_metric_families
 
 from onceward import Onceward
+from onceward._core.instance import internals
 from onceward._integrations.prometheus import exposition
 from tests.apps.operations.support import begin, finished, unknown
 from tests.support.processes import eventually
@@ -18,7 +19,7 @@ def test_counts_of_many_threads_and_instances_add_up(keys_once, keys_url):
         with Onceward(keys_url) as own, ThreadPoolExecutor(4) as pool:
             for _ in range(4):
                 pool.submit(
-                    lambda: [own.internals.meter.count("default", *NEW) for _ in range(2000)]
+                    lambda: [internals(own).meter.count("default", *NEW) for _ in range(2000)]
                 )
             own.counters.flush()
 
@@ -29,16 +30,16 @@ def test_counts_of_many_threads_and_instances_add_up(keys_once, keys_url):
 
 
 def test_counts_reach_the_store_by_themselves(keys_once):
-    keys_once.internals.meter.count("default", *NEW, 3)
+    internals(keys_once).meter.count("default", *NEW, 3)
     assert eventually(keys_once.counters.totals) == {NEW: 3}
 
 
 def test_history_is_by_interval_and_totals_outlive_it(keys_once, keys_clock):
     keys_clock.freeze()
-    keys_once.internals.meter.count("default", *NEW, 2)
+    internals(keys_once).meter.count("default", *NEW, 2)
     keys_once.close()
     keys_clock.advance(120)
-    keys_once.internals.meter.count("default", *REPLAYED)
+    internals(keys_once).meter.count("default", *REPLAYED)
     keys_once.close()
 
     hour = keys_once.counters.history("hour")
@@ -51,7 +52,7 @@ def test_history_is_by_interval_and_totals_outlive_it(keys_once, keys_clock):
 
 
 def test_old_intervals_are_swept(once, clock):
-    once.internals.meter.count("default", *NEW)
+    internals(once).meter.count("default", *NEW)
     once.close()
     clock.advance(timedelta(days=31))
     once.sweep()

@@ -10,6 +10,7 @@ from onceward._base.waiting import run_blocking
 from onceward._core.events.batch import Batch
 from onceward._core.events.dead_letters import keep_letters
 from onceward._core.events.partial import PartialIngest
+from onceward._core.instance import internals
 from onceward._store.tables.events import Chunk
 from onceward.events import DeadLetter, Period, Total, UnmatchedName
 from tests.integrations.usage.events import NOON, event, ids, stamp
@@ -110,7 +111,7 @@ def test_a_partial_ingest_leaves_out_only_what_the_window_refuses(once):
         *(event("mended", at=old), event("mended")),
     ]
 
-    result = PartialIngest("default", once.store, once.internals.meter).ingest(
+    result = PartialIngest("default", internals(once).store, internals(once).meter).ingest(
         Batch.from_values(batch)
     )
 
@@ -124,7 +125,9 @@ def test_dead_letters_are_kept_once_and_listed_newest_first(once):
     letters = [DeadLetter(id, "segment", "why\0", f'"{id}"') for id in ("a\0", "b", "", "b", "c")]
     for _ in range(2):
         run_blocking(
-            once.store.write(lambda tx: keep_letters(tx, [("default", one) for one in letters]))
+            internals(once).store.write(
+                lambda tx: keep_letters(tx, [("default", one) for one in letters])
+            )
         )
 
     listed = once.events.dead_letters()
@@ -170,7 +173,9 @@ def test_a_timeline_has_every_sum_of_each_period(once, clock):
 def test_totals_of_whole_days_read_no_event_that_has_been_added_up(once):
     once.events.ingest(event(n, f"c{n % 3}", n=n) for n in range(9))
     once.sweep()
-    run_blocking(once.store.write(lambda tx: tx.events.rewrite("default", Chunk(9, 0, b"spoilt"))))
+    run_blocking(
+        internals(once).store.write(lambda tx: tx.events.rewrite("default", Chunk(9, 0, b"spoilt")))
+    )
     once.events.ingest([event("late", "c1", n=100)])
     assert once.events.usage(sum="n", customer="c1", since=DAY).unmatched[0].sum == 112
 
@@ -186,4 +191,8 @@ def test_a_day_with_many_properties_and_a_long_name_adds_up(once):
 
 def test_events_are_added_up_in_the_background(once):
     once.events.ingest([event(1)])
-    eventually(lambda: run_blocking(once.store.read(lambda tx: not tx.events.totals.orgs_behind())))
+    eventually(
+        lambda: run_blocking(
+            internals(once).store.read(lambda tx: not tx.events.totals.orgs_behind())
+        )
+    )

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
 from onceward._base.times import to_ms
+from onceward._core.instance import internals
 from onceward.testing import Clock
 
 SEEDED = settings(
@@ -49,7 +50,7 @@ class StoreMachine(RuleBasedStateMachine):
         """Neither may change any answer."""
         self.once.sweep()
         if reconnect:
-            self.once.store.backend.close()
+            internals(self.once).store.backend.close()
 
 
 def check(machine, once, runs=25):

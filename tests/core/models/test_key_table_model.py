@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, rule
 
+from onceward._core.instance import internals
 from onceward._core.keys.request import key_id
 from onceward._store.contract import Mode
 from onceward._store.tables.keys import Claim, Completion, KeyRecord, KeyScan, Lease
@@ -37,7 +38,7 @@ class KeyTableMachine(StoreMachine):
         self.sent = []
 
     def table(self, work):
-        return self.once.store.backend.run(Mode.STATEMENTS, lambda tx: work(tx.keys))
+        return internals(self.once).store.backend.run(Mode.STATEMENTS, lambda tx: work(tx.keys))
 
     def present(self, id):
         row = self.rows.get(id)

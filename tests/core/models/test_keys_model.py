@@ -8,6 +8,7 @@ from hypothesis.stateful import initialize, precondition, rule
 
 from onceward import InProgress, KeyReused, OutcomeUnknown
 from onceward._base.waiting import run_blocking
+from onceward._core.instance import internals
 from onceward._core.keys.attempt import Attempt
 from onceward._core.keys.outcome import Outcome
 from onceward._core.keys.policy import KeyPolicy
@@ -61,7 +62,7 @@ class KeysMachine(StoreMachine):
             lease=LEASE_MS / 1000, retention=RETENTION_MS / 1000, wait=0, on_crash=on_crash
         )
         expected = self.expected((org, name), request, on_crash)
-        call = self.orgs[org].internals.engine.begin(
+        call = internals(self.orgs[org]).engine.begin(
             KeyRequest(("function", *name), request), policy
         )
         if isinstance(expected, type):

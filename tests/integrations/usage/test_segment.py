@@ -12,6 +12,7 @@ from segment.analytics import Client
 
 from onceward import Onceward
 from onceward._base.waiting import run_blocking
+from onceward._core.instance import internals
 from onceward._integrations.segment.delivery import DELIVER, Delivery
 from onceward._store.contract import Mode
 from onceward._store.store import Step
@@ -145,12 +146,16 @@ def test_events_and_dead_letters_commit_together(url, once):
 
     calls = [track(f"{n}", timestamp=stamp(days=-40 * (n % 2))) for n in range(200)]
     with pytest.raises(RuntimeError):
-        run_blocking(once.store.submit(Step(deliver_then_fail, Mode.GROUP), delivery(calls)))
+        run_blocking(
+            internals(once).store.submit(Step(deliver_then_fail, Mode.GROUP), delivery(calls))
+        )
     assert (once.events.read().events, once.events.dead_letters()) == ([], [])
 
     def deliver(order):
         with Onceward(url) as own:
-            return run_blocking(own.store.submit(DELIVER, delivery(calls[::order]))).accepted
+            return run_blocking(
+                internals(own).store.submit(DELIVER, delivery(calls[::order]))
+            ).accepted
 
     with ThreadPoolExecutor(4) as pool:
         assert sum(pool.map(deliver, [1, -1, 1, -1])) == 100

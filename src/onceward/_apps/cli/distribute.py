@@ -8,6 +8,7 @@ import typer
 from onceward._apps.cli.options import AsJson, StoreUrl, open_store, option
 from onceward._apps.cli.output import print_json, print_line, print_table
 from onceward._base.errors import ConfigurationError
+from onceward._core.instance import internals
 from onceward._store.contract import DistributingBackend
 
 app = typer.Typer()
@@ -37,7 +38,7 @@ def distribute(
             print_line(f"Moved {moved:,} event ids so far.", err=True)
 
     with open_store(store) as once:
-        if not isinstance(backend := once.store.backend, DistributingBackend):
+        if not isinstance(backend := internals(once).store.backend, DistributingBackend):
             raise ConfigurationError(
                 "Only a PostgreSQL store can be distributed. Move this one with `onceward copy`."
             )

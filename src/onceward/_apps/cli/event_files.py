@@ -29,7 +29,7 @@ from onceward._core.admin.visible import visible, visible_lines
 from onceward._core.events.batch import Batch
 from onceward._core.events.partial import PartialIngest, PartialResult
 from onceward._core.events.selection import Selection
-from onceward._core.instance import DEFAULT_URL
+from onceward._core.instance import DEFAULT_URL, internals
 from onceward._core.mechanism import DEFAULT_ORG, check_org
 
 app = typer.Typer()
@@ -149,7 +149,7 @@ def _print_events(batch: Batch) -> PartialResult:
 def _destination(url: str, token: str | None, org: str) -> Iterator[Callable[[Any], Any]]:
     if not url.lower().startswith(("http://", "https://")):
         with open_store(url) as once:
-            yield PartialIngest(check_org(org), once.store, once.internals.meter).ingest
+            yield PartialIngest(check_org(org), internals(once).store, internals(once).meter).ingest
         return
     from onceward._integrations.files.server_sink import ServerSink
 

@@ -13,7 +13,7 @@ from onceward._apps.cli.output import print_changes, print_fields, print_json, p
 from onceward._apps.runtime.listening import address, listen
 from onceward._apps.server.settings import Settings
 from onceward._core.admin.status import counted
-from onceward._core.instance import DEFAULT_URL
+from onceward._core.instance import DEFAULT_URL, internals
 from onceward._core.mechanism import DEFAULT_ORG
 
 app = typer.Typer()
@@ -102,7 +102,7 @@ def console(store: StoreUrl = DEFAULT_URL, host: Host = "127.0.0.1", port: Port 
     token = os.environ.get("ONCEWARD_TOKEN") or None
     with open_existing_store(store) as once:
         once.keys.count("unknown")  # A store that cannot be reached is better reported now.
-        stored = [] if once.store.backend.keys_only else once.tokens.list()
+        stored = [] if internals(once).store.backend.keys_only else once.tokens.list()
     if token is None and all(each.revoked_at for each in stored):
         token = f"ow_{secrets.token_urlsafe(32)}"
         print_line(f"Sign in with this token, which lasts until the console stops: {token}")

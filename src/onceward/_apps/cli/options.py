@@ -6,7 +6,7 @@ import typer
 
 from onceward._base.errors import ConfigurationError
 from onceward._core.admin.backup import store_file
-from onceward._core.instance import Onceward
+from onceward._core.instance import Onceward, internals
 from onceward._core.mechanism import MAX_PAGE
 
 
@@ -36,7 +36,7 @@ def open_store(url: str) -> Onceward:
 def open_existing_store(url: str) -> Onceward:
     """For commands that look: a new, empty file would tell them that all is well."""
     once = open_store(url)
-    if (file := store_file(once.store)) and not file.exists():
+    if (file := store_file(internals(once).store)) and not file.exists():
         raise ConfigurationError(
             f"There is no store at {file}. Name yours with --store or ONCEWARD_URL."
         )

@@ -9,7 +9,7 @@ import typer
 from onceward._apps.cli.options import Host, Port, StoreUrl, Workers, open_store, option
 from onceward._apps.runtime.listening import address, listen
 from onceward._base.waiting import run_blocking
-from onceward._core.instance import DEFAULT_URL
+from onceward._core.instance import DEFAULT_URL, internals
 from onceward._core.keys.steps import SWEEP
 
 app = typer.Typer()
@@ -136,7 +136,7 @@ def proxy(
     with open_store(store) as once:
         # A bad option or store shows here, before any worker starts.
         create_app(once, settings)
-        run_blocking(once.store.submit(SWEEP, 1))
+        run_blocking(internals(once).store.submit(SWEEP, 1))
     typer.echo(f"Proxying {address(host, port)} to {upstream}")
     os.environ[SETTINGS_VARIABLE] = msgspec.json.encode(settings).decode()
     listen(

@@ -12,8 +12,8 @@ from onceward._apps.runtime.listening import address, listen
 from onceward._apps.server.settings import JobSettings, Settings
 from onceward._base.errors import ConfigurationError
 from onceward._base.waiting import run_blocking
-from onceward._core.instance import DEFAULT_URL, Onceward
-from onceward._core.mechanism import DEFAULT_ORG, check_org
+from onceward._core.instance import DEFAULT_URL, Onceward, internals
+from onceward._core.mechanism import DEFAULT_ORG, check_org, within
 from onceward._integrations.pubsub.names import REQUESTS, RESPONSES
 from onceward._integrations.pubsub.push import GOOGLE_CERTS_URL
 from onceward._store.contract import Transaction
@@ -102,7 +102,7 @@ def serve(
     if pubsub_project and not jobs:
         raise ConfigurationError("--pubsub-project needs --jobs, to name the repository to serve.")
     with open_store(store) as once:
-        if once.store.backend.keys_only:
+        if internals(once).store.backend.keys_only:
             raise ConfigurationError(
                 "The server needs SQLite or PostgreSQL. Redis holds only keys."
             )
@@ -119,8 +119,8 @@ def _first_token(once: Onceward, *, needed: bool) -> str | None:
     """Also proves, before any worker starts, that the store can be reached and is migrated."""
 
     def create(tx: Transaction) -> str | None:
-        if not needed or once.tokens.list.within(tx, all_orgs=True):
+        if not needed or within(tx, once.tokens.list, all_orgs=True):
             return None
-        return once.tokens.create.within(tx, "first")[1]
+        return within(tx, once.tokens.create, "first")[1]
 
-    return run_blocking(once.store.write(create))
+    return run_blocking(internals(once).store.write(create))

@@ -15,7 +15,7 @@ from onceward._apps.console.rendering import ROOT, render, url
 from onceward._apps.console.session import OWN_ORG, Identify, Sessions
 from onceward._apps.console.visit import View, Visit, address_of
 from onceward._base.errors import Forbidden, NotFound, OncewardError, Unauthorized
-from onceward._core.instance import Onceward, view_as
+from onceward._core.instance import Onceward, internals, view_as
 from onceward._core.tokens import Scope
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ _Serve = Callable[[Visit, Form], Awaitable[Response]]
 def console_routes(once: Onceward, identify: Identify) -> list[BaseRoute]:
     gate, actions = _Gate(Sessions(once, identify)), Actions(view_as(once, OWN_ORG))
     views, forms = overview.VIEWS | search.VIEWS | keys.VIEWS, {**keys.ACTIONS}
-    if not once.store.backend.keys_only:
+    if not internals(once).store.backend.keys_only:
         views |= usage.VIEWS | letters.VIEWS | jobs.VIEWS
         forms |= usage.ACTIONS | letters.ACTIONS | jobs.ACTIONS
     return [

@@ -16,7 +16,7 @@ from starlette.responses import Response
 from onceward._apps.console.rendering import ROOT
 from onceward._base.errors import Unauthorized
 from onceward._base.times import MINUTE_MS
-from onceward._core.instance import Onceward
+from onceward._core.instance import Onceward, internals
 from onceward._core.keys.outcome import Outcome, encode_outcome
 from onceward._core.keys.request import DIGEST_BYTES, encode_label
 from onceward._core.tokens import Access, Scope, hash_token
@@ -42,7 +42,7 @@ class Session(NamedTuple):
 
     @property
     def beyond_keys(self) -> bool:
-        return not self.once.store.backend.keys_only
+        return not internals(self.once).store.backend.keys_only
 
     def may(self, scope: Scope) -> bool:
         return self.access.may(scope)
@@ -66,13 +66,13 @@ class Sessions:
                 [Completion(claim.id, claim.owner, done, False, _SESSION_SECONDS * 1000)]
             )
 
-        await self._once.store.write(keep)
+        await internals(self._once).store.write(keep)
         return set_cookie(request, response, _COOKIE, cookie, _SESSION_SECONDS)
 
     async def resume(self, request: Request) -> Session:
         """Raises `Unauthorized` if there is no session, or it or its token has ended."""
         cookie = request.cookies.get(_COOKIE, "")
-        record = await self._once.store.read(lambda tx: tx.keys.get(_id(cookie)))
+        record = await internals(self._once).store.read(lambda tx: tx.keys.get(_id(cookie)))
         if not record or record.outcome is None:
             raise Unauthorized("Sign in first.")
         access = await self._identify(_masked(record.credentials, cookie))
@@ -86,7 +86,7 @@ class Sessions:
                 tx.keys.claim([replace(claim, replaces_done=record.owner)])
                 tx.keys.release(claim.id, claim.owner)
 
-        await self._once.store.write(forget)
+        await internals(self._once).store.write(forget)
         return set_cookie(request, response, _COOKIE, "", 0)
 
 

@@ -14,7 +14,7 @@ from onceward._apps.console.rendering import ROOT, render, url
 from onceward._apps.console.session import Session, set_cookie
 from onceward._base.errors import InvalidInput
 from onceward._base.times import from_ms
-from onceward._core.instance import Onceward
+from onceward._core.instance import Onceward, internals
 
 #: How many records a list shows at a time.
 ROWS = 50
@@ -51,7 +51,7 @@ class Visit(NamedTuple):
         raise InvalidInput(f"{name} must be a date, such as 2027-01-31, not {text!r:.40}.")
 
     async def store_time(self) -> datetime:
-        return from_ms(await self.once.store.read(lambda tx: tx.now))
+        return from_ms(await internals(self.once).store.read(lambda tx: tx.now))
 
     def here(self, **changes: object) -> str:
         return address_of(self.request, **changes)

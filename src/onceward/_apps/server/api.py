@@ -12,6 +12,7 @@ from onceward._apps.server.auth import by_bearer_token
 from onceward._apps.server.call import Call
 from onceward._base import jsontext
 from onceward._base.errors import InvalidInput, OncewardError
+from onceward._core.instance import internals
 from onceward._core.keys.outcome import Outcome
 from onceward._core.keys.transactional import Work
 from onceward._core.tokens import Access, Scope
@@ -79,8 +80,8 @@ class Api:
             async def handler(call: Call) -> Work[Any] | Outcome:
                 work = _bound(plain, call, await call.digest(reader.parse))
                 if writes or call.head.key() is not None:
-                    return Work(call.once.store.write_step, work, render)
-                return render(await call.once.store.read(work))
+                    return Work(internals(call.once).store.write_step, work, render)
+                return render(await internals(call.once).store.read(work))
 
             self._add("POST", path, handler, plain, takes, by_bearer_token, scope)
             return plain
@@ -93,7 +94,9 @@ class Api:
         def register(plain: Plain[T]) -> Plain[T]:
             async def handler(call: Call) -> Outcome:
                 return render(
-                    await call.once.store.read(_bound(plain, call, query_of(call, takes)))
+                    await internals(call.once).store.read(
+                        _bound(plain, call, query_of(call, takes))
+                    )
                 )
 
             self._add("GET", path, handler, plain, takes, by_bearer_token, scope)

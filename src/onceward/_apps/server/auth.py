@@ -5,7 +5,7 @@ import hmac
 from onceward._apps.server.call import Call
 from onceward._apps.server.settings import Settings
 from onceward._base.errors import Unauthorized
-from onceward._core.instance import Onceward
+from onceward._core.instance import Onceward, internals
 from onceward._core.mechanism import DEFAULT_ORG
 from onceward._core.tokens import Access, hash_token, token_with_hash
 
@@ -18,9 +18,9 @@ async def identify(once: Onceward, settings: Settings, token_hash: bytes) -> Acc
     for secret, access in ((settings.token, _OWN_TOKEN), (settings.metrics_token, _OWN_SCRAPER)):
         if secret and hmac.compare_digest(token_hash, hash_token(secret)):
             return access
-    if once.store.backend.keys_only:
+    if internals(once).store.backend.keys_only:
         raise Unauthorized("The token is not this server's ONCEWARD_TOKEN.")
-    if token := await token_with_hash(once.store, token_hash):
+    if token := await token_with_hash(internals(once).store, token_hash):
         return Access(token.org, token.name, tuple(token.scopes))
     raise Unauthorized(
         "The token is unknown, revoked or expired. Make one with `onceward tokens create`."

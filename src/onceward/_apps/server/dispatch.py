@@ -11,7 +11,7 @@ from onceward._apps.server.api import Endpoint
 from onceward._apps.server.call import Call
 from onceward._apps.server.settings import Settings
 from onceward._base.errors import OncewardError
-from onceward._core.instance import Onceward
+from onceward._core.instance import Onceward, internals
 from onceward._core.keys.outcome import Outcome
 from onceward._core.keys.policy import KeyPolicy
 from onceward._core.keys.request import KeyRequest
@@ -66,10 +66,12 @@ class Dispatcher:
         if isinstance(work, Outcome):
             return work
         if (key := call.head.key()) is None:
-            result = await once.store.submit(work.step, work.item, work.rows)
+            result = await internals(once).store.submit(work.step, work.item, work.rows)
             return _committed(work, result, work.render(result))
         request = KeyRequest(("server", "", key), await call.fingerprint())
-        ran = await run_once(once.internals.engine, once.store, request, self._policy, work)
+        ran = await run_once(
+            internals(once).engine, internals(once).store, request, self._policy, work
+        )
         return (
             replay(ran) if isinstance(ran, Outcome) else _committed(work, ran.result, ran.outcome)
         )

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 from onceward._apps.server.settings import JobSettings, Settings
-from onceward._core.instance import Onceward
+from onceward._core.instance import Onceward, internals
 from onceward._core.jobs.loading import check_same_store, load_repository
 from onceward._core.jobs.repository import Repository, stored_of
 from onceward._core.jobs.worker import Worker, stop_all
@@ -57,7 +57,7 @@ def _repositories(once: Onceward, settings: Settings) -> list[Repository]:
     repositories = []
     for target in settings.jobs.repositories:
         loaded = load_repository(target, settings.url)
-        check_same_store(loaded, once.store.backend.location)
+        check_same_store(loaded, internals(once).store.backend.location)
         theirs = stored_of(loaded)
         own = once.org(theirs.org).jobs.repository(loaded.id)
         stored_of(own).handlers |= theirs.handlers

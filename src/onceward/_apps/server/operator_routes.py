@@ -11,7 +11,7 @@ from onceward._apps.console.app import console_routes
 from onceward._apps.server.auth import by_header, identify
 from onceward._apps.server.settings import Settings
 from onceward._base.errors import OncewardError, StoreUnavailable
-from onceward._core.instance import Onceward
+from onceward._core.instance import Onceward, internals
 from onceward._http.environ import as_text
 from onceward._http.replies import error_reply, fit_to_show
 from onceward._integrations import prometheus as metrics
@@ -23,7 +23,7 @@ _HEALTH_SECONDS = 5
 def operator_routes(once: Onceward, settings: Settings) -> list[BaseRoute]:
     async def health(request: Request) -> Response:
         try:
-            await asyncio.wait_for(once.store.read(lambda tx: tx.now), _HEALTH_SECONDS)
+            await asyncio.wait_for(internals(once).store.read(lambda tx: tx.now), _HEALTH_SECONDS)
         except (OncewardError, TimeoutError) as error:
             return _refusal(StoreUnavailable(str(error) or "It did not answer in time."))
         return JSONResponse({"status": "ok"})

@@ -6,6 +6,7 @@ from msgspec import Struct
 from onceward._base.times import DAY_MS, from_ms
 from onceward._core.events.totalling import advance_a_little
 from onceward._core.jobs.registry import Jobs
+from onceward._core.mechanism import within
 from onceward._core.meter import Metric
 from onceward._store.contract import Transaction
 from onceward._store.store import Store
@@ -62,7 +63,7 @@ class Inspector:
             status = Status(location, tx.schema_version(), self._org, attention, keys)
             if not self._keys_only:
                 status.events_accepted = tx.events.head(self._org)
-                status.jobs = msgspec.structs.asdict(self._jobs.depth.within(tx))
+                status.jobs = msgspec.structs.asdict(within(tx, self._jobs.depth))
             return status
 
         return await self._store.read(look)
@@ -73,9 +74,9 @@ class Inspector:
             found = Attention(tx.keys.count(org, "unknown"), tx.keys.count(org, "failed"))
             if not self._keys_only:
                 since = from_ms(tx.now - DAY_MS)
-                discards = self._jobs.discards.within(tx, limit=MOST_COUNTED)
+                discards = within(tx, self._jobs.discards, limit=MOST_COUNTED)
                 found.discarded_job_requests = sum(d.create_time > since for d in discards)
-                found.failed_jobs = self._jobs.count_failed.within(tx, MOST_COUNTED)
+                found.failed_jobs = within(tx, self._jobs.count_failed, MOST_COUNTED)
                 found.dead_letters = tx.dead_letters.count(org, MOST_COUNTED)
                 found.conflicting_events = tx.events.conflicts.count(org, tx.now - DAY_MS)
                 found.unmatched_events = tx.events.totals.count_unmatched(org, "")
@@ -91,7 +92,7 @@ class Inspector:
             "onceward_running_keys": tx.keys.count(self._org, "running"),
         }
         if not self._keys_only:
-            depth = self._jobs.depth.within(tx)
+            depth = within(tx, self._jobs.depth)
             levels["onceward_queue_depth"] = depth.queued
             levels["onceward_running_jobs"] = depth.running
             levels["onceward_outbox_depth"] = depth.outbox

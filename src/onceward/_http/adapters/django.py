@@ -8,7 +8,7 @@ from asgiref.sync import iscoroutinefunction, markcoroutinefunction
 from django.http import HttpRequest
 
 from onceward._http.adapters.django_arrival import DjangoArrival, DjangoRecorder
-from onceward._http.adapters.django_settings import options_from_settings, signed_in_user
+from onceward._http.adapters.django_settings import options_from_settings
 from onceward._http.policy import HttpPolicy
 from onceward._http.recording import CLAIMED
 

@@ -16,7 +16,7 @@ from django.utils.module_loading import import_string
 
 from onceward._base.errors import ConfigurationError
 from onceward._core.admin.backup import store_file
-from onceward._core.instance import Onceward
+from onceward._core.instance import Onceward, internals
 
 #: The `OPTIONS` of a PostgreSQL database that say how to reach it.
 _REACHING = ("ssl", "service", "passfile", "hostaddr", "channel_binding", "gss", "krb")
@@ -60,7 +60,7 @@ def options_from_settings(database: str | None = None, **own: Any) -> dict[str, 
 
 def is_store(alias: str, once: Onceward) -> bool:
     """Whether this database of Django's is the store's own SQLite file."""
-    connection, file = connections[alias], store_file(once.store)
+    connection, file = connections[alias], store_file(internals(once).store)
     if connection.vendor != "sqlite" or file is None:
         return False
     return bool(os.path.realpath(connection.settings_dict["NAME"]) == os.path.realpath(file))

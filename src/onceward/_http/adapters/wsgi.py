@@ -11,7 +11,7 @@ from onceward._base.waiting import run_blocking
 from onceward._core.instance import Onceward
 from onceward._core.keys.outcome import Outcome
 from onceward._http import cors
-from onceward._http.adapters.wsgi_arrival import Request, WsgiArrival, WsgiRecorder
+from onceward._http.adapters.wsgi_arrival import WsgiArrival, WsgiRecorder
 from onceward._http.environ import as_text, head_of
 from onceward._http.options import HttpOptions
 from onceward._http.policy import HttpPolicy

@@ -10,7 +10,7 @@ from onceward._base.errors import InvalidInput
 from onceward._base.waiting import run_blocking
 from onceward._core.events.scan import Scan
 from onceward._core.events.selection import Selection
-from onceward._core.instance import Onceward
+from onceward._core.instance import Onceward, internals
 from onceward._integrations.files.cells import escaped
 from onceward._integrations.files.layout import MATCHED, PROPERTIES, REQUIRED
 from onceward._integrations.files.reading import needing
@@ -56,7 +56,7 @@ class Export:
         self.count = 0
         self.position = 0
         self.scan = run_blocking(
-            once.store.read(lambda tx: Scan(tx, once.org_name, selection, _decode))
+            internals(once).store.read(lambda tx: Scan(tx, once.org_name, selection, _decode))
         )
         self._once = once
 
@@ -76,7 +76,7 @@ class Export:
     def _pages(self, on_page: Callable[[], None]) -> Iterator[list[_Row]]:
         while self.position < self.scan.end:
             rows, self.position = run_blocking(
-                self._once.store.read(lambda tx: self.scan.page(tx, self.position))
+                internals(self._once).store.read(lambda tx: self.scan.page(tx, self.position))
             )
             owner_of = self._once.customers.match({row.customer_id for row in rows}).get
             for row in rows:

@@ -20,7 +20,8 @@ from onceward._base.waiting import run_blocking
 from onceward._core.events.dead_letters import DeadLetter, keep_letters
 from onceward._core.events.model import Event, FeedEvent
 from onceward._core.events.reader import MAX_CONSUMER_LENGTH
-from onceward._core.instance import Onceward
+from onceward._core.instance import Onceward, internals
+from onceward._core.mechanism import within
 from onceward._integrations.files.remote import Remote, parse_url
 from onceward._store.contract import Transaction
 
@@ -78,7 +79,7 @@ class Forwarder:
             batch = page[start : start + BATCH_EVENTS]
             letters = self._send(list(map(_as_sent, batch)))
             settle = partial(self._settle, letters, cursor, batch[-1].cursor)
-            run_blocking(self._once.store.write(settle))
+            run_blocking(internals(self._once).store.write(settle))
             cursor = batch[-1].cursor
             self.counts.sent += len(batch) - len(letters)
             self.counts.refused += len(letters)
@@ -105,7 +106,7 @@ class Forwarder:
 
     def _settle(self, letters: list[DeadLetter], start: str, end: str, tx: Transaction) -> None:
         events = self._once.events
-        events.save_cursor.within(tx, self.consumer, end, previous=start)
+        within(tx, events.save_cursor, self.consumer, end, previous=start)
         keep_letters(tx, [(events.org, letter) for letter in letters])
 
 

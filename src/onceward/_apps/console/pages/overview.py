@@ -9,6 +9,7 @@ from onceward._apps.console.chart import lay_out
 from onceward._apps.console.visit import ROWS, View, Visit
 from onceward._base.errors import StoreUnavailable
 from onceward._core.admin.counters import Interval
+from onceward._core.instance import internals
 
 _PREVIEW_ROWS = 5
 _TIME_FORMATS = {"hour": "%H:%M", "day": "%H:%M", "month": "%b %d"}
@@ -43,7 +44,7 @@ async def overview(visit: Visit) -> Response:
         mechanisms=sorted({name for interval in history for name, _ in interval.counts}),
         chart=lay_out(columns),
         totals={series: sum(counts[series] for _, counts in columns) for series in _SERIES},
-        attention=await once.internals.inspector.attention(),
+        attention=await internals(once).inspector.attention(),
         unknown=await once.keys.list.aio("unknown", _PREVIEW_ROWS),
         changes=await once.changes.list.aio(limit=_PREVIEW_ROWS),
     )

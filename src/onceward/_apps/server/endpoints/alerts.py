@@ -13,6 +13,7 @@ from onceward._apps.server.metronome.shapes import ById, Json, Name, Number, Uni
 from onceward._apps.server.metronome.term_shapes import AccessType
 from onceward._apps.server.metronome.terms import stamp, with_references
 from onceward._base.times import from_ms
+from onceward._core.mechanism import within
 from onceward._core.resources import ALERT
 from onceward._store.contract import Transaction
 
@@ -80,7 +81,7 @@ class ArchiveAlert(ById):
 def archive_alert(call: Call, tx: Transaction, body: ArchiveAlert) -> object:
     """Archive an alert, and free its uniqueness key if asked."""
     id = Records(call, tx).get(ALERT, body.id, None)["id"]
-    call.once.resources.archive.within(tx, id, release_uniqueness_key=body.release_uniqueness_key)
+    within(tx, call.once.resources.archive, id, release_uniqueness_key=body.release_uniqueness_key)
     return {"data": {"id": id}}
 
 
@@ -92,7 +93,7 @@ class GetAlert(Struct):
 @api.post("/v1/customer-alerts/get", GetAlert, writes=False, scope="read")
 def get_alert(call: Call, tx: Transaction, body: GetAlert) -> object:
     """Read an alert that applies to a customer."""
-    customer = call.once.customers.get.within(tx, body.customer_id)
+    customer = within(tx, call.once.customers.get, body.customer_id)
     return {"data": _shown(Records(call, tx).get(ALERT, body.alert_id, customer.id))}
 
 
@@ -105,7 +106,7 @@ class ListAlerts(Struct):
 @api.post("/v1/customer-alerts/list", ListAlerts, writes=False, scope="read")
 def list_alerts(call: Call, tx: Transaction, body: ListAlerts) -> object:
     """List the alerts for every customer and then this one's own. `next_page` goes in the query."""
-    customer = call.once.customers.get.within(tx, body.customer_id)
+    customer = within(tx, call.once.customers.get, body.customer_id)
     records = Records(call, tx)
     alerts = chain(records.each(ALERT, None), records.each(ALERT, customer.id))
     statuses = body.alert_statuses or ["ENABLED"]

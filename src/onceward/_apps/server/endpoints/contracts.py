@@ -15,6 +15,7 @@ from onceward._apps.server.metronome.shapes import Json, Read, Time, Written
 from onceward._apps.server.metronome.terms import complete_contract, stamp
 from onceward._base.errors import NotFound
 from onceward._base.times import from_ms
+from onceward._core.mechanism import within
 from onceward._store.contract import Transaction
 
 api = Api()
@@ -84,7 +85,7 @@ class ArchiveContract(Written):
 def archive_contract(call: Call, tx: Transaction, body: ArchiveContract) -> object:
     """Archive a contract for good, with its commits and credits. Its uniqueness key stays used."""
     id = Account(call, tx, body.customer_id).contract(body.contract_id)["id"]
-    call.once.resources.archive.within(tx, id)
+    within(tx, call.once.resources.archive, id)
     return {"data": {"id": id}}
 
 

@@ -9,6 +9,7 @@ from onceward._apps.server.call import Call
 from onceward._apps.server.metronome.shapes import ById, Json, Name, Written, check_size
 from onceward._base.errors import InvalidInput
 from onceward._core.customers import MAX_ALIAS_LENGTH, MAX_ALIASES, Customer
+from onceward._core.mechanism import within
 from onceward._store.contract import Transaction
 
 api = Api()
@@ -43,8 +44,13 @@ def create_customer(call: Call, tx: Transaction, body: CreateCustomer) -> object
     name = details.pop("name")
     check_size("customer", details, _MAX_CUSTOMER_BYTES, _MAX_CUSTOMER_VALUES)
     custom_fields = details.pop("custom_fields", None)
-    customer = call.once.customers.create.within(
-        tx, name, ingest_aliases=aliases, custom_fields=custom_fields, details=details
+    customer = within(
+        tx,
+        call.once.customers.create,
+        name,
+        ingest_aliases=aliases,
+        custom_fields=custom_fields,
+        details=details,
     )
     return {"data": _shown(customer)}
 
@@ -65,8 +71,9 @@ def list_customers(call: Call, tx: Transaction, query: ListCustomers) -> object:
     ids = None if query.customer_ids is None else query.customer_ids.split(",")
     if ids and len(ids) > _MAX_LISTED:
         raise InvalidInput(f"customer_ids may hold {_MAX_LISTED} ids, not {len(ids):,}.")
-    page = call.once.customers.list.within(
+    page = within(
         tx,
+        call.once.customers.list,
         ingest_alias=query.ingest_alias,
         ids=[] if query.salesforce_account_ids else ids,  # No customer here has such an account.
         archived=query.only_archived,
@@ -79,13 +86,13 @@ def list_customers(call: Call, tx: Transaction, query: ListCustomers) -> object:
 @api.post("/v1/customers/archive", ById, scope="admin")
 def archive_customer(call: Call, tx: Transaction, body: ById) -> object:
     """Archive a customer and its contracts for good. It keeps its aliases."""
-    return {"data": {"id": call.once.customers.archive.within(tx, body.id).id}}
+    return {"data": {"id": within(tx, call.once.customers.archive, body.id).id}}
 
 
 @api.get("/v1/customers/{customer_id}", NoQuery, scope="read")
 def get_customer(call: Call, tx: Transaction, query: NoQuery) -> object:
     """Read a customer, archived or not."""
-    return {"data": _shown(call.once.customers.get.within(tx, call.path_params["customer_id"]))}
+    return {"data": _shown(within(tx, call.once.customers.get, call.path_params["customer_id"]))}
 
 
 class SetIngestAliases(Written):
@@ -96,7 +103,7 @@ class SetIngestAliases(Written):
 def set_ingest_aliases(call: Call, tx: Transaction, body: SetIngestAliases) -> object:
     """Replace all of a customer's aliases."""
     id = call.path_params["customer_id"]
-    call.once.customers.set_ingest_aliases.within(tx, id, body.ingest_aliases, who=call.actor)
+    within(tx, call.once.customers.set_ingest_aliases, id, body.ingest_aliases, who=call.actor)
     return {}
 
 
@@ -108,7 +115,7 @@ class SetName(Written):
 def set_name(call: Call, tx: Transaction, body: SetName) -> object:
     """Rename a customer."""
     id = call.path_params["customer_id"]
-    return {"data": _shown(call.once.customers.set_name.within(tx, id, body.name))}
+    return {"data": _shown(within(tx, call.once.customers.set_name, id, body.name))}
 
 
 def _shown(customer: Customer) -> Json:

@@ -14,9 +14,10 @@ from onceward._core.events.model import Event
 from onceward._core.events.partial import INGEST_PARTLY, PartialResult, count_partial
 from onceward._core.events.totals import DIMENSIONS
 from onceward._core.events.voiding import Voiding, VoidResult
+from onceward._core.instance import internals
 from onceward._core.keys.outcome import Outcome
 from onceward._core.keys.transactional import Work
-from onceward._core.mechanism import MAX_PAGE
+from onceward._core.mechanism import MAX_PAGE, within
 from onceward._store.contract import Transaction
 
 api = Api()
@@ -57,14 +58,14 @@ class SaveCursor(Struct):
 @api.post("/v1/events/consumers", SaveCursor, scope="read")
 def save_cursor(call: Call, tx: Transaction, body: SaveCursor) -> object:
     """Save a consumer's cursor. With `previous`, only if that is where it still is."""
-    call.once.events.save_cursor.within(tx, body.consumer, body.cursor, previous=body.previous)
+    within(tx, call.once.events.save_cursor, body.consumer, body.cursor, previous=body.previous)
     return {"consumer": body.consumer, "cursor": body.cursor}
 
 
 @api.get("/v1/events/consumers", NoQuery, scope="read")
 def list_consumers(call: Call, tx: Transaction, query: NoQuery) -> object:
     """List the consumers, and how far behind each is."""
-    return {"consumers": call.once.events.consumers.within(tx)}
+    return {"consumers": within(tx, call.once.events.consumers)}
 
 
 class UsageQuery(Struct, forbid_unknown_fields=True):
@@ -103,7 +104,7 @@ class ConflictQuery(Struct, forbid_unknown_fields=True):
 def list_conflicts(call: Call, tx: Transaction, query: ConflictQuery) -> object:
     """List the duplicates that differed from their first copy, newest first."""
     id, after, limit = query.transaction_id, query.after, query.limit
-    page = call.once.events.conflicts.within(tx, id, after=after, limit=limit)
+    page = within(tx, call.once.events.conflicts, id, after=after, limit=limit)
     return {"conflicts": page, "next": page.next}
 
 
@@ -118,7 +119,7 @@ _void_events = jsontext.Reader(VoidEvents)
 @api.route("POST", "/v1/events/void", VoidEvents, scope="admin")
 async def void_events(call: Call) -> Work[VoidResult]:
     """Take events out of totals, exports and the feed. Their ids stay used."""
-    body, store = await call.digest(_void_events.parse), call.once.store
+    body, store = await call.digest(_void_events.parse), internals(call.once).store
     voiding = Voiding(call.once.org_name, body.transaction_ids, call.actor, body.why)
     await voiding.find(store)
     return Work(store.write_step, voiding.apply, render)
@@ -133,7 +134,7 @@ class DeadLetterQuery(Struct, forbid_unknown_fields=True):
 @api.get("/v1/events/dead-letters", DeadLetterQuery, scope="read")
 def list_dead_letters(call: Call, tx: Transaction, query: DeadLetterQuery) -> object:
     """List what could not become an event or be forwarded, newest first."""
-    letters = call.once.events.dead_letters.within(tx, query.id, query.limit, before=query.before)
+    letters = within(tx, call.once.events.dead_letters, query.id, query.limit, before=query.before)
     return {"dead_letters": letters}
 
 
@@ -142,5 +143,5 @@ async def import_events(call: Call) -> Work[PartialResult]:
     """Like /v1/ingest, but events outside the window are listed and the others are stored."""
     batch = await call.digest(Batch.from_json)
     org = call.once.org_name
-    count = partial(count_partial, call.once.internals.meter, org)
+    count = partial(count_partial, internals(call.once).meter, org)
     return Work(INGEST_PARTLY, (org, batch), render, len(batch.events), count)

@@ -12,7 +12,9 @@ from onceward._base.fingerprint import digest
 from onceward._core.events.batch import Batch
 from onceward._core.events.model import Event, IngestResult, TransactionId
 from onceward._core.events.window import INGEST, count_ingested
+from onceward._core.instance import internals
 from onceward._core.keys.transactional import Work
+from onceward._core.mechanism import within
 from onceward._store.contract import Transaction
 
 api = Api()
@@ -25,7 +27,7 @@ async def ingest(call: Call) -> Work[IngestResult]:
     if not batch.events:
         raise InvalidInput("The array of events is empty. Send at least one.")
     org = call.once.org_name
-    count = partial(count_ingested, call.once.internals.meter, org)
+    count = partial(count_ingested, internals(call.once).meter, org)
     return Work(INGEST, (org, batch), render, len(batch.events), count)
 
 
@@ -37,9 +39,9 @@ class SearchEvents(Struct):
 def search_events(call: Call, tx: Transaction, body: SearchEvents) -> object:
     """Find the events of the last 34 days that have these ids."""
     once = call.once
-    events = once.events.search.within(tx, body.transaction_ids, raw=True)
+    events = within(tx, once.events.search, body.transaction_ids, raw=True)
     customers = {
-        id: {"id": id, "name": once.customers.get.within(tx, id).name}
+        id: {"id": id, "name": within(tx, once.customers.get, id).name}
         for id in {event.matched_customer_id for event in events}
         if id
     }

@@ -9,6 +9,7 @@ from onceward._apps.server.api import Api, render
 from onceward._apps.server.auth import bearer_token, identify
 from onceward._apps.server.call import Call
 from onceward._base.errors import InvalidInput, Unauthorized
+from onceward._core.instance import internals
 from onceward._core.keys.transactional import Work
 from onceward._core.tokens import Access, hash_token
 from onceward._integrations.segment.calls import Envelope
@@ -60,7 +61,7 @@ def _add_endpoint(path: str, implied_type: str) -> None:
             lambda body: Delivery(once.org_name, Envelope(body).calls(), field, implied_type)
         )
         return Work(
-            DELIVER, delivery, render, delivery.size, partial(delivery.note, once.internals.meter)
+            DELIVER, delivery, render, delivery.size, partial(delivery.note, internals(once).meter)
         )
 
     receive.__name__ = "segment_" + path.removeprefix("/v1/").removeprefix("segment/").replace(

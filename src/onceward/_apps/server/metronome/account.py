@@ -17,12 +17,13 @@ from onceward._apps.server.metronome.records import (
 )
 from onceward._apps.server.metronome.shapes import Json
 from onceward._base.errors import InvalidInput
+from onceward._core.mechanism import within
 from onceward._store.contract import Transaction
 
 
 class Account:
     def __init__(self, call: Call, tx: Transaction, customer_id: str) -> None:
-        self.customer = call.once.customers.get.within(tx, customer_id)
+        self.customer = within(tx, call.once.customers.get, customer_id)
         self._records = Records(call, tx)
         self._parts_of = partial(ContractParts, tx, call.once.org_name)
 

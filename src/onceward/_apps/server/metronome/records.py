@@ -7,6 +7,7 @@ from itertools import islice
 from onceward._apps.server.call import Call
 from onceward._apps.server.metronome.shapes import Json, check_size
 from onceward._base.errors import InvalidInput, NotFound
+from onceward._core.mechanism import within
 from onceward._core.resources import Resource
 from onceward._store.contract import Transaction
 
@@ -30,7 +31,7 @@ class Records:
         check_size(kind, members, _MAX_RECORD_BYTES, _MAX_RECORD_VALUES)
         key = data.pop("uniqueness_key", None)
         return _shown(
-            self._resources.create.within(self._tx, kind, data, uniqueness_key=key, parent=parent)
+            within(self._tx, self._resources.create, kind, data, uniqueness_key=key, parent=parent)
         )
 
     def get(self, kind: str, id: str, customer_id: str | None, *, lock: bool = False) -> Json:
@@ -46,8 +47,8 @@ class Records:
         """Oldest first."""
         after: str | None = ""
         while after is not None:
-            page = self._resources.list.within(
-                self._tx, kind, parent=parent, after=after, limit=_SCAN
+            page = within(
+                self._tx, self._resources.list, kind, parent=parent, after=after, limit=_SCAN
             )
             yield from (_shown(found) for found in page.items if _MARK in found.data)
             after = page.next
