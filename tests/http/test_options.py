@@ -63,6 +63,18 @@ def test_a_body_without_its_key_is_refused_or_runs_unguarded(door):
     assert (first["run"], second["run"]) == (1, 2)
 
 
+def test_a_refused_forgery_does_not_use_up_a_webhooks_id(door):
+    def deliver(status, signature):
+        headers = {"webhook-id": "evt_1", "webhook-signature": signature}
+        return door.post(f"/pay?status={status}", key=None, headers=headers)
+
+    door.configure(header="webhook-id", fingerprint=lambda request: None)
+    assert [deliver(400, "forged").json()["run"] for _ in "12"] == [1, 1]
+    assert deliver(400, "other").json()["run"] == 2
+    first = deliver(200, "real")
+    assert_replays(deliver(200, "signed anew"), first)
+
+
 @pytest.mark.parametrize("status", [503, 409])
 def test_a_reply_that_asks_for_a_retry_frees_the_key(door, status):
     replies = [door.post(f"/busy?status={status}") for _ in "12"]

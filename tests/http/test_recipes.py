@@ -79,11 +79,11 @@ def test_the_proxy_takes_a_webhooks_id_from_its_body(door, hosts, once):
             options={"retry_on": [500]},
         ),
     )
-    runs = [deliver(status, event={"id": 1}, n=n) for n, status in enumerate([500, 200, 200])]
-    assert [reply.json()["run"] for reply in runs] == [1, 2, 2]
+    runs = [deliver(status, event={"id": 1}, n=n) for n, status in enumerate([400, 500, 200, 200])]
+    assert [reply.json()["run"] for reply in runs] == [1, 2, 3, 3]
     assert_refused(deliver(200, event={"id": 1}, type="void"), 409, "idempotency_key_reused")
     assert_refused(deliver(200, event={"id": [1]}), 400, "idempotency_key_invalid")
-    assert door.post(content=b"not JSON").json()["run"] == 3
+    assert door.post(content=b"not JSON").json()["run"] == 4
 
 
 @pytest.fixture(params=["CORS outside", "CORS inside"])

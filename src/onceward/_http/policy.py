@@ -31,7 +31,7 @@ from onceward._http.paths import Paths
 from onceward._http.recording import Recording, ReplyRules, Working
 from onceward._http.replies import ErrorFormat, error_reply, fit_to_show, replay
 from onceward._http.scopes import CHECK_OTHER_SCOPES, NAMED, PROXY_NAME, UNNAMED, behind_proxy
-from onceward._http.sender import SenderRules
+from onceward._http.sender import SenderRules, signatures
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +89,9 @@ class HttpPolicy:
         self._caller = options.check_callback("caller", caller)
         self._key = options.check_callback("key", key)
         self._fingerprint = options.check_callback("fingerprint", fingerprint)
+        self._may_be_webhook = (
+            bool(key or fingerprint) or b"idempotency-key" not in self._key_headers
+        )
         self._sender = SenderRules(
             self._key_headers,
             None
@@ -172,13 +175,14 @@ class HttpPolicy:
         head = arrival.head
         path = head.path.encode(errors="backslashreplace").decode()
         body = arrival.body or await self._read(arrival)
-        if self._fingerprint:
-            value = await self._from_body(arrival, "fingerprint", self._fingerprint, InvalidInput)
-            asked = digest(head.method, path, "chosen", canonical_value(value))
-        elif body.size > INLINE_BYTES or b"content-encoding" in head.last:
+        if body.size > INLINE_BYTES or b"content-encoding" in head.last:
             asked = await off_loop(fingerprint, head, body)
         else:
             asked = fingerprint(head, body)
+        exact = digest(asked, signatures(head)) if self._may_be_webhook else None
+        if self._fingerprint:
+            value = await self._from_body(arrival, "fingerprint", self._fingerprint, InvalidInput)
+            asked = digest(head.method, path, "chosen", canonical_value(value))
         identity = None
         if self._caller:
             arrival.rewind()
@@ -201,6 +205,7 @@ class HttpPolicy:
             details=Details(
                 compared=tenant,
                 host_digest=host,
+                exact=exact,
                 method=head.method,
                 path=path[:_MAX_PATH_LENGTH],
                 request_id=head.request_id(),

@@ -70,7 +70,8 @@ def _clash(request: KeyRequest, records: list[KeyRecord]) -> OncewardError | Non
                 "This request is running under the same idempotency key and other credentials. "
                 "Retry shortly with the same key."
             )
-        if record.outcome is None or decode_outcome(record.outcome).status not in REFUSALS:
+        turned_away = record.outcome and decode_outcome(record.outcome).status in REFUSALS
+        if not turned_away or decode_details(record.details).had_steps:
             return KeyForeign(
                 "This request was first sent under the same idempotency key and other "
                 "credentials. Retry with those, or look up whether it took effect."

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from onceward._base.fingerprint import digest
+from onceward._core.keys.outcome import Headers
 from onceward._core.keys.request import NO_HEADER_CREDENTIALS
 from onceward._http.head import Head
 
@@ -41,6 +42,10 @@ WELL_KNOWN_COOKIES = """
 
 def is_credential(name: bytes) -> bool:
     return name != b"idempotency-key" and _CREDENTIAL_NAME.search(name) is not None
+
+
+def signatures(head: Head) -> Headers:
+    return sorted(h for h in head.headers if b"signature" in h[0] or b"hmac" in h[0])
 
 
 def _names_a_tenant(name: bytes) -> bool:

@@ -72,7 +72,12 @@ def judge(request: KeyRequest, record: KeyRecord) -> Outcome | Standing:
     if (
         outcome is not None
         and outcome.status in REFUSALS
-        and (changed or foreign or (other_credentials and outcome.status in _DENIALS))
+        and (
+            changed
+            or foreign
+            or (other_credentials and outcome.status in _DENIALS)
+            or _is_amended(request, record)
+        )
         and not decode_details(record.details).had_steps
     ):
         return Standing.CORRECTED
@@ -101,6 +106,12 @@ def _compared_differs(request: KeyRequest, record: KeyRecord) -> bool:
     return first.compared not in (None, now.compared) or (
         None not in (first.host_digest, now.host_digest) and first.host_digest != now.host_digest
     )
+
+
+def _is_amended(request: KeyRequest, record: KeyRecord) -> bool:
+    """So the refusal of a forged webhook is not replayed to the real one."""
+    exact = request.details and request.details.exact
+    return bool(exact) and decode_details(record.details).exact not in (None, exact)
 
 
 def _shows(request: KeyRequest, first: bytes) -> bool:
