@@ -30,6 +30,12 @@ class Overloaded(StoreUnavailable):
     code = "overloaded"
 
 
+class WrongEncryptionKey(StoreUnavailable):
+    """The store's records are under a key that this process lacks, so nothing ran."""
+
+    code = "wrong_encryption_key"
+
+
 class InvalidInput(OncewardError, ValueError):
     """The input was refused whole. Nothing ran and nothing was stored."""
 

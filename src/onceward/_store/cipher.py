@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from onceward._base.errors import ConfigurationError, StoreUnavailable
+from onceward._base.errors import ConfigurationError, WrongEncryptionKey
 
 MIN_SECRET_LENGTH = 32
 
@@ -18,10 +18,6 @@ MIN_SECRET_LENGTH = 32
 _MARK = b"\xc1"
 _ID_END, _HOUR_END, _NONCE_END = 5, 9, 21
 _MOST_CACHED = 4096
-
-
-class WrongEncryptionKey(StoreUnavailable):
-    """The store's records are under a key that this process lacks, so nothing ran."""
 
 
 class Cipher:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar, runtime_checkab
 from onceward._base.errors import StoreUnavailable
 
 if TYPE_CHECKING:
+    from onceward._store.cipher import Cipher
     from onceward._store.links import Link
     from onceward._store.tables.activity import ActivityTable
     from onceward._store.tables.consumers import ConsumerTable
@@ -62,6 +63,9 @@ class Sealed(StoreUnavailable):
 
 
 class Transaction(Protocol):
+    #: For whatever holds users' content.
+    cipher: Cipher
+
     @property
     def keys(self) -> KeyTable: ...
     @property
@@ -99,6 +103,7 @@ class Transaction(Protocol):
 class Backend(Protocol):
     #: Where the store is, without a password.
     location: str
+    cipher: Cipher
     #: Whether writers take turns, so that all of them might as well share a commit.
     single_writer: bool
     #: Whether keys are all that it can hold.

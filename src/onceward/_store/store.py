@@ -11,6 +11,7 @@ from onceward._base.errors import ConfigurationError, StoreUnavailable
 from onceward._base.forking import around_fork, notice_fork
 from onceward._base.waiting import running_loop
 from onceward._store.contract import Backend, Mode, Transaction, Transient
+from onceward._store.key_register import check_keys, register_key
 from onceward._store.lane import Lane, Request
 
 Item = TypeVar("Item")
@@ -82,6 +83,8 @@ class Store:
         self, backend: Backend, on_commit: Callable[[float], None] = lambda seconds: None
     ) -> None:
         self.backend = backend
+        self.cipher = backend.cipher
+        self._has_the_keys = self._has_registered = False
         #: The step behind `write`. Over a network, savepoints would cost more than rare reruns.
         self.write_step = _WRITE_TOGETHER if backend.single_writer else _WRITE
         self._on_commit = on_commit
@@ -127,6 +130,11 @@ class Store:
         result: R = await self.submit(self.write_step, work)
         return result
 
+    async def check_keys(self) -> None:
+        """For work on a user's connection: raise if this process lacks an encryption key."""
+        if not self._has_the_keys:
+            await self.read(lambda tx: None)
+
     def once_settled(self, action: Callable[[], object]) -> None:
         """From inside a step: do this once, when the step will not be run again."""
         _actions.get().append(action)
@@ -149,6 +157,7 @@ class Store:
         _actions.set(actions)
         try:
             self._notice_restore()
+            self._mind_encryption(group[0].step.mode)
             if len(group) == 1:
                 self._run_alone(group[0])
             else:
@@ -179,6 +188,15 @@ class Store:
         if abs(skew - self._clock_skew) > _CLOCK_JUMP_SECONDS:
             self._clock_skew = skew
             self.backend.close()
+
+    def _mind_encryption(self, mode: Mode) -> None:
+        if not self._has_the_keys:
+            self._run(Mode.READ, check_keys)
+            self._has_the_keys = True
+        # Not sooner, or a command that only looks would lock every other process out of the store.
+        if self.cipher.has_encrypted and not self._has_registered and mode is not Mode.READ:
+            self._run(Mode.ALONE, register_key)
+            self._has_registered = True
 
     def _run_alone(self, request: Request) -> None:
         def apply(tx: Transaction) -> None:

@@ -8,6 +8,7 @@ import psycopg
 
 from onceward._base.errors import StoreUnavailable
 from onceward._base.forking import around_fork
+from onceward._store.cipher import Cipher
 from onceward._store.contract import Distribution, Guest, Mode, Seal, Sealed, Transaction
 from onceward._store.links import Link
 from onceward._store.postgres import seals
@@ -25,7 +26,8 @@ class PostgresBackend:
     single_writer = False
     keys_only = False
 
-    def __init__(self, url: str, *, past_seal: bool = False) -> None:
+    def __init__(self, url: str, cipher: Cipher, *, past_seal: bool = False) -> None:
+        self.cipher = cipher
         self._settings = read_url(url)
         self._past_seal = past_seal
         if past_seal:  # Sealing ends the sessions that have the usual name.
@@ -91,7 +93,7 @@ class PostgresBackend:
             raise StoreUnavailable(
                 f"Cannot reach {self.location}: {cause}. Check the URL and the server."
             ) from error
-        tx = PostgresTransaction(Sql(connection))
+        tx = PostgresTransaction(Sql(connection), self.cipher)
         try:
             bring_up_to_date(tx)
             if not self._past_seal and (seal := seals.get(tx)) and not seal.draining:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from onceward._base.forking import around_fork
+from onceward._store.cipher import Cipher
 from onceward._store.contract import Mode, Seal, Transaction
 from onceward._store.redis.scripts import Script
 from onceward._store.redis.settings import read_url
@@ -19,7 +20,8 @@ class RedisBackend:
     single_writer = False
     keys_only = True
 
-    def __init__(self, url: str, *, past_seal: bool = False) -> None:
+    def __init__(self, url: str, cipher: Cipher, *, past_seal: bool = False) -> None:
+        self.cipher = cipher
         self._settings = read_url(url, past_seal=past_seal)
         self.location = self._settings.location
         self._shards: Shards | None = None
@@ -27,7 +29,7 @@ class RedisBackend:
         around_fork(in_child=self.close)
 
     def run(self, mode: Mode, work: Callable[[Transaction], R]) -> R:
-        return work(RedisTransaction(self._open()))
+        return work(RedisTransaction(self._open(), self.cipher))
 
     def seal(self, seal: Seal | None) -> None:
         self._open().call_all(_SEAL, *((seal.note, int(seal.draining)) if seal else ()))

@@ -3,6 +3,7 @@
 from typing import NoReturn
 
 from onceward._base.errors import ConfigurationError
+from onceward._store.cipher import Cipher
 from onceward._store.redis.activity import RedisActivity
 from onceward._store.redis.keys import RedisKeys
 from onceward._store.redis.scripts import Script
@@ -38,7 +39,8 @@ class RedisTransaction:
     consumers = _Missing("consumers of the feed")
     jobs = _Missing("jobs")
 
-    def __init__(self, shards: Shards) -> None:
+    def __init__(self, shards: Shards, cipher: Cipher) -> None:
+        self.cipher = cipher
         self._shards = shards
         self._now: int | None = None
         self.keys = RedisKeys(shards)

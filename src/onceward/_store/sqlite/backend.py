@@ -12,6 +12,7 @@ from typing import TypeVar, cast
 
 from onceward._base.errors import ConfigurationError, StoreUnavailable
 from onceward._base.forking import around_fork
+from onceward._store.cipher import Cipher
 from onceward._store.contract import Guest, Mode, Seal, Sealed, Transaction
 from onceward._store.links import Link
 from onceward._store.sqlite import seals
@@ -46,7 +47,8 @@ class SqliteBackend:
     single_writer = True
     keys_only = False
 
-    def __init__(self, url: str, *, past_seal: bool = False) -> None:
+    def __init__(self, url: str, cipher: Cipher, *, past_seal: bool = False) -> None:
+        self.cipher = cipher
         _check_library()
         self.path = _path_of(url)
         self.location = str(self.path)
@@ -167,7 +169,7 @@ class SqliteBackend:
             ) from None
         except sqlite3.DatabaseError as error:
             raise translate(error) from error
-        tx = SqliteTransaction(Sql(connection))
+        tx = SqliteTransaction(Sql(connection), self.cipher)
         try:
             for pragma in _PRAGMAS:
                 tx.sql.rows(pragma)
