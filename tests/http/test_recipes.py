@@ -7,15 +7,14 @@ import time
 
 import pytest
 from fastapi import HTTPException
-from playwright.sync_api import sync_playwright
 from starlette.responses import HTMLResponse
 
 from onceward._apps.proxy.app import create_app
 from onceward._apps.proxy.settings import Settings
-from tests.apps.operations.test_on_call import QUIET
 from tests.http.checks import assert_refused, assert_replays, replayed
+from tests.support.browser import chromium
 from tests.support.node import node
-from tests.support.processes import TOKEN, require, serve
+from tests.support.processes import TOKEN, serve
 from tests.test_docs import ROOT, blocks
 
 POST_ONCE, METRONOME = blocks(ROOT / "docs/javascript.md", "js")
@@ -130,10 +129,7 @@ def test_fetch_pays_once_in_node(payments):
 
 def test_fetch_pays_once_from_another_origin_in_a_browser(payments, hosts):
     hosts["upstream"].app = HTMLResponse(f"<script>{POST_ONCE}</script>")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=require("chromium", "chromium"), args=QUIET
-        )
+    with chromium() as browser:
         page = browser.new_page()
         page.goto(hosts["upstream"].address)
         assert page.evaluate(PAY_THEN_CHANGE, payments) == PAID_ONCE
