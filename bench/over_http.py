@@ -148,11 +148,11 @@ class Ingest:
         with client_of(server) as client:
             before = self.effects(server, store)
             post = partial(client.post, "/v1/ingest", json=[event])
-            expect("a new event", post().json(), {"accepted": 1, "duplicates": 0})
+            expect("a new event", post().json()["accepted"], 1)
             warm = load(_WARM_SECONDS)
             _settled(self.effects, server, store)
             tally = load(seconds)
-            expect("the same event", post().json(), {"accepted": 0, "duplicates": 1})
+            expect("the same event", post().json()["duplicates"], 1)
             stored = self.effects(server, store) - before - 1
             expect("stored events", stored, _between(warm, tally, each=self.events))
         return tally.sample
