@@ -15,7 +15,7 @@ from onceward._base.errors import StoreUnavailable
 
 if TYPE_CHECKING:
     from onceward._store.cipher import Cipher
-    from onceward._store.links import Link
+    from onceward._store.connections.base import UserConnection
     from onceward._store.tables.activity import ActivityTable
     from onceward._store.tables.consumers import ConsumerTable
     from onceward._store.tables.customers import CustomerTable
@@ -138,7 +138,7 @@ class DistributingBackend(Backend, Protocol):
         """Safe while the store is in use, and to run again."""
 
 
-class Guest(Protocol):
+class JoinedKeys(Protocol):
     """Keys written on a user's connection, inside their transaction and outside group commit."""
 
     async def check(self) -> None:
@@ -149,8 +149,20 @@ class Guest(Protocol):
 
     async def finish(self, completion: Completion) -> bool: ...
 
+    async def run(self, work: Callable[[KeyTable], R]) -> R:
+        """The work may be started again, so it must do nothing but use the table."""
+
+    async def try_lock(self, name: bytes, *, shared: bool) -> bool:
+        """After a claim, take a lock of any name for the rest of the transaction."""
+
+    def is_busy(self, error: Exception) -> bool:
+        """Whether a driver's error means only that another transaction was in the way."""
+
 
 class SharedBackend(Backend, Protocol):
     """A backend whose database may hold the user's rows too: any that is not `keys_only`."""
 
-    def guest(self, link: Link) -> Guest: ...
+    def join(self, connection: UserConnection) -> JoinedKeys: ...
+
+    def has_uncommitted_claim(self, tx: Transaction, id: bytes) -> bool:
+        """Whether some user's open transaction is known to hold this key."""

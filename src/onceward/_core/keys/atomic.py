@@ -19,8 +19,9 @@ from onceward._core.keys.policy import KeyPolicy
 from onceward._core.keys.request import MAX_KEY_LENGTH, KeyRequest
 from onceward._core.keys.results import NOT_STORED, Results
 from onceward._core.mechanism import check_text
-from onceward._store.contract import Backend, Guest, SharedBackend
-from onceward._store.links import Link, ended_early, link_to
+from onceward._store.connections.base import UserConnection, ended_early
+from onceward._store.connections.kinds import adapt
+from onceward._store.contract import Backend, JoinedKeys, SharedBackend
 from onceward._store.tables.keys import Claim, KeyRecord
 
 log = logging.getLogger(__name__)
@@ -64,10 +65,10 @@ class Atomic:
         policy = KeyPolicy(retention=retention, wait=wait, store_result=store_result)
         if outer := guarded.get():
             request, policy = nested(outer, request, policy)
-        link = link_to(connection)
+        theirs = adapt(connection)
         self._on_use()
-        guest = cast(SharedBackend, self._backend).guest(link)
-        return AtomicBlock(self._engine, link, guest, request, policy, _results_of(name, returns))
+        keys = cast(SharedBackend, self._backend).join(theirs)
+        return AtomicBlock(self._engine, theirs, keys, request, policy, _results_of(name, returns))
 
 
 class AtomicAttempt(Guarded):
@@ -114,21 +115,21 @@ class AtomicBlock:
     def __init__(
         self,
         engine: KeyEngine,
-        link: Link,
-        guest: Guest,
+        connection: UserConnection,
+        keys: JoinedKeys,
         request: KeyRequest,
         policy: KeyPolicy,
         results: Results,
     ) -> None:
         self._engine = engine
-        self._link = link
-        self._guest = guest
+        self._connection = connection
+        self._keys = keys
         self._request = request
         self._policy = policy
         self._results = results
 
     def __enter__(self) -> AtomicAttempt:
-        if self._link.is_async:
+        if self._connection.is_async:
             raise ConfigurationError("An async connection needs `async with once.atomic(...)`.")
         return run_blocking(self._enter())
 
@@ -136,7 +137,7 @@ class AtomicBlock:
         run_blocking(self.__aexit__(kind, error, traceback))
 
     async def __aenter__(self) -> AtomicAttempt:
-        if not self._link.is_async:
+        if not self._connection.is_async:
             raise ConfigurationError("A blocking connection needs a plain `with once.atomic(...)`.")
         return await self._enter()
 
@@ -151,16 +152,16 @@ class AtomicBlock:
         except BaseException:
             await self._undo()
             raise
-        return await self._link.leave(keep=True)
+        return await self._connection.leave(keep=True)
 
     async def _enter(self) -> AtomicAttempt:
-        await self._guest.check()
+        await self._keys.check()
         request, policy = self._request, self._policy
         self._claim = claim = self._engine.new_claim(request, policy)
         replay = await self._engine.contend(request, policy, claim, self._try_claim)
         self._attempt = AtomicAttempt(request.label[2], claim, self._results, replay)
         if replay is not None:
-            await self._link.enter()
+            await self._connection.enter()
         if outer := guarded.get():
             self._attempt.origin, self._attempt.reruns_for_ms = outer.origin, outer.reruns_for_ms
         self._token = guarded.set(self._attempt)
@@ -168,25 +169,25 @@ class AtomicBlock:
 
     async def _try_claim(self, claim: Claim) -> KeyRecord | bool:
         """A try that loses is undone, so that it keeps no lock from the attempt it waits for."""
-        await self._link.enter()
+        await self._connection.enter()
         try:
-            answer = await self._guest.claim(claim)
+            answer = await self._keys.claim(claim)
         except BaseException:
             await self._undo()
             raise
         if answer is not True:
-            await self._link.leave(keep=False)
+            await self._connection.leave(keep=False)
         return answer
 
     async def _finish(self) -> None:
         keep = self._policy.store_result
         outcome = self._results.record(self._attempt.result) if keep else NOT_STORED
         done = completion(self._claim, self._policy, outcome)
-        if not (self._link.intact and await self._guest.finish(done)):
+        if not (self._connection.intact and await self._keys.finish(done)):
             raise ended_early()
 
     async def _undo(self) -> None:
         try:
-            await self._link.leave(keep=False)
+            await self._connection.leave(keep=False)
         except Exception as error:  # The connection is broken, and the first error says why.
             log.warning("A block of once.atomic() could not be rolled back: %s", error)

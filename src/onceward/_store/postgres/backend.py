@@ -9,11 +9,11 @@ import psycopg
 from onceward._base.errors import StoreUnavailable
 from onceward._base.forking import around_fork
 from onceward._store.cipher import Cipher
-from onceward._store.contract import Distribution, Guest, Mode, Seal, Sealed, Transaction
-from onceward._store.links import Link
+from onceward._store.connections.base import UserConnection
+from onceward._store.contract import Distribution, JoinedKeys, Mode, Seal, Sealed, Transaction
 from onceward._store.postgres import seals
 from onceward._store.postgres.distribution import distribute
-from onceward._store.postgres.guest import Identity, PostgresGuest
+from onceward._store.postgres.joined import Identity, PostgresJoinedKeys, has_uncommitted_claim
 from onceward._store.postgres.schema import bring_up_to_date
 from onceward._store.postgres.settings import location_of, read_url
 from onceward._store.postgres.sql import Sql
@@ -67,8 +67,11 @@ class PostgresBackend:
                 tx.sql.close()
                 self.close()
 
-    def guest(self, link: Link) -> Guest:
-        return PostgresGuest(link, self._identity)
+    def join(self, connection: UserConnection) -> JoinedKeys:
+        return PostgresJoinedKeys(connection, self._identity)
+
+    def has_uncommitted_claim(self, tx: Transaction, id: bytes) -> bool:
+        return has_uncommitted_claim(tx, id)
 
     def close(self) -> None:
         while tx := self._take_idle():

@@ -13,10 +13,10 @@ from typing import TypeVar, cast
 from onceward._base.errors import ConfigurationError, StoreUnavailable
 from onceward._base.forking import around_fork
 from onceward._store.cipher import Cipher
-from onceward._store.contract import Guest, Mode, Seal, Sealed, Transaction
-from onceward._store.links import Link
+from onceward._store.connections.base import UserConnection
+from onceward._store.contract import JoinedKeys, Mode, Seal, Sealed, Transaction
 from onceward._store.sqlite import seals
-from onceward._store.sqlite.guest import SqliteGuest
+from onceward._store.sqlite.joined import SqliteJoinedKeys
 from onceward._store.sqlite.schema import is_behind, migrate
 from onceward._store.sqlite.sql import Locked, Sql, translate
 from onceward._store.sqlite.transaction import SqliteTransaction
@@ -114,8 +114,11 @@ class SqliteBackend:
             finally:  # A signal's handler may raise after any call.
                 self._in_use.discard(use)
 
-    def guest(self, link: Link) -> Guest:
-        return SqliteGuest(link, self.path)
+    def join(self, connection: UserConnection) -> JoinedKeys:
+        return SqliteJoinedKeys(connection, self.path)
+
+    def has_uncommitted_claim(self, tx: Transaction, id: bytes) -> bool:
+        return False  # SQLite shows only that someone is writing.
 
     def close(self) -> None:
         self._pause()

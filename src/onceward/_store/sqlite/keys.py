@@ -121,7 +121,7 @@ class SqliteKeys:
                 if c.id not in found or found[c.id].owner in (c.replaces_lapsed, c.replaces_done)
             ]
         if open_to:
-            won = self._sql.change_for(_CLAIM, [*map(astuple, open_to)])
+            won = self.insert(open_to)
             self._expects_new = won > 0
             if won == len(claims):
                 return [True] * won
@@ -130,6 +130,10 @@ class SqliteKeys:
             (record := found.get(claim.id)) is not None and (record.owner == claim.owner or record)
             for claim in claims
         ]
+
+    def insert(self, claims: Sequence[Claim]) -> int:
+        """Write the claims that may win, and say how many those are."""
+        return self._sql.change_for(_CLAIM, [*map(astuple, claims)])
 
     def finish(self, completions: Sequence[Completion]) -> list[bool]:
         for completion in completions:

@@ -5,23 +5,27 @@ Their transaction may hold the file's one write lock, so no connection of ours i
 
 import os
 import sqlite3
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from onceward._base.errors import StoreUnavailable
-from onceward._store.links import Execute, Link, other_database
+from onceward._store.connections.base import Execute, UserConnection, other_database
 from onceward._store.sqlite.keys import SqliteKeys
 from onceward._store.sqlite.schema import is_behind, migrate
 from onceward._store.sqlite.sql import Sql
 from onceward._store.sqlite.transaction import SqliteTransaction
-from onceward._store.tables.keys import Claim, Completion, KeyRecord
+from onceward._store.tables.keys import Claim, Completion, KeyRecord, KeyTable
+
+R = TypeVar("R")
 
 #: Changes nothing, but waits for the write lock. After a read, SQLite would fail without waiting.
 _LOCK = "DELETE FROM onceward_migrations WHERE 0"
+_UP_TO_DATE = "onceward.up_to_date"
 
 
-class _GuestSql(Sql):
+class _UsersSql(Sql):
     def __init__(self, execute: Execute) -> None:
         self._execute = execute
 
@@ -32,16 +36,16 @@ class _GuestSql(Sql):
         return self._execute(statement, parameters)[1]
 
 
-class SqliteGuest:
-    def __init__(self, link: Link, path: Path) -> None:
-        self._link = link
+class SqliteJoinedKeys:
+    def __init__(self, connection: UserConnection, path: Path) -> None:
+        self._connection = connection
         self._path = path
 
     async def check(self) -> None:
-        if self._link.dialect == "sqlite":
-            files = await self._link.run(lambda execute: execute("PRAGMA database_list", ())[0])
+        if self._connection.dialect == "sqlite":
+            files = await self._connection.run(lambda execute: execute("PRAGMA database_list", ()))
             try:
-                if os.path.samefile(files[0][2], self._path):
+                if os.path.samefile(files[0][0][2], self._path):
                     return
             except FileNotFoundError:
                 pass
@@ -49,36 +53,57 @@ class SqliteGuest:
 
     async def claim(self, claim: Claim) -> KeyRecord | bool:
         try:
-            return await self._link.run(partial(_claim, claim))
+            return await self._connection.run(
+                partial(_claim, claim, await self._connection.notes())
+            )
         except Exception as error:
-            if (code := _code(error)) == sqlite3.SQLITE_BUSY_SNAPSHOT:
+            if _code(error) == sqlite3.SQLITE_BUSY_SNAPSHOT:
                 raise StoreUnavailable(
                     "Another connection has written since this transaction first read, so SQLite "
                     "will not let it write. Roll back and retry, or start with BEGIN IMMEDIATE."
                 ) from error
-            if code & 0xFF == sqlite3.SQLITE_BUSY:
+            if self.is_busy(error):
                 return False  # The writer in our way may be the first attempt.
             raise
 
     async def finish(self, completion: Completion) -> bool:
-        return await self._link.run(
-            lambda execute: SqliteKeys(_GuestSql(execute)).finish([completion])[0]
-        )
+        return await self.run(lambda keys: keys.finish([completion])[0])
+
+    async def run(self, work: Callable[[KeyTable], R]) -> R:
+        return await self._connection.run(lambda execute: work(SqliteKeys(_UsersSql(execute))))
+
+    async def try_lock(self, name: bytes, *, shared: bool) -> bool:
+        return True  # A claim has the lock on the whole file.
+
+    def is_busy(self, error: Exception) -> bool:
+        return _code(error) & 0xFF == sqlite3.SQLITE_BUSY
 
 
-def _claim(claim: Claim, execute: Execute) -> KeyRecord | bool:
-    sql = _GuestSql(execute)
+def _claim(claim: Claim, notes: dict[object, object], execute: Execute) -> KeyRecord | bool:
+    sql = _UsersSql(execute)
+    keys = SqliteKeys(sql)
+    try:
+        if notes.get(_UP_TO_DATE):
+            return keys.insert([claim]) == 1 or keys.claim([claim])[0]
+    except Exception as error:
+        # The transaction that made the tables may have rolled back.
+        if _code(error) != sqlite3.SQLITE_ERROR:
+            raise
+    if is_behind(sql, _lock_and_read_version(sql)):
+        migrate(SqliteTransaction(sql))
+    else:
+        notes[_UP_TO_DATE] = True
+    return keys.claim([claim])[0]
+
+
+def _lock_and_read_version(sql: Sql) -> int:
     try:
         sql.change(_LOCK)
-        version = sql.value("SELECT max(version) FROM onceward_migrations") or 0
     except Exception as error:
         if _code(error) != sqlite3.SQLITE_ERROR:  # Which here means "no such table".
             raise
-        version = 0
-    # Asked every time, because the transaction that made the tables may have rolled back.
-    if is_behind(sql, version):
-        migrate(SqliteTransaction(sql))
-    return SqliteKeys(sql).claim([claim])[0]
+        return 0
+    return int(sql.value("SELECT max(version) FROM onceward_migrations") or 0)
 
 
 def _code(error: BaseException | None) -> int:

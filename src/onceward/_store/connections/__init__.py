@@ -1,0 +1,1 @@
+"""The user's own database connection, whatever its library, behind one small interface."""
