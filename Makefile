@@ -42,8 +42,9 @@ $(BIN)/pip:
 $(LOWEST)/installed: pyproject.toml tests/neighbours.txt .venv/installed-dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
-		--requirement tests/neighbours.txt --editable '.[postgres,redis,pubsub]'
+		--requirement tests/neighbours.txt --editable '.[postgres,redis,pubsub,parquet,xlsx]'
 	$(BIN)/uv pip freeze --quiet --python $(LOWEST) --exclude-editable > $(LOWEST)/versions.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt \
-		aiosqlite asyncpg attrs gunicorn hypothesis pytest pytest-timeout pytest-xdist
+		aiosqlite asyncpg attrs cryptography duckdb gunicorn hypothesis metronome-sdk \
+		pytest pytest-timeout pytest-xdist psycopg-pool stripe flask-cors django-cors-headers
 	touch $@

@@ -1,9 +1,11 @@
 """Python results and exceptions as outcomes, and back again as the annotated type."""
 
+import inspect
 import logging
 import types
 import typing
 from contextlib import suppress
+from functools import cache
 from pathlib import PurePath
 from typing import Any
 
@@ -21,7 +23,6 @@ NOT_STORED = Outcome(200, [], None)
 
 #: Says which member of a union the result was, where JSON alone cannot.
 _MEMBER = b"onceward-type"
-_PYDANTIC_JSON = {"mode": "json", "by_alias": False, "round_trip": True}
 _PYDANTIC_MASK = b'"**********"'
 
 
@@ -105,18 +106,27 @@ def _to_plain(value: Any) -> object:
         return str(value)
     if not hasattr(value, "__pydantic_fields_set__"):
         raise TypeError(f"JSON cannot hold a value of type {type(value).__qualname__}.")
-    plain = value.model_dump(**_PYDANTIC_JSON)
+    plain = _dump_model(value)
     # A masked secret, or a validator that changes its input each time, would replay a wrong value.
     again = _from_plain(type(value), plain)
-    if again != value and (
-        _PYDANTIC_MASK in jsontext.encode(plain) or again.model_dump(**_PYDANTIC_JSON) != plain
-    ):
+    if again != value and (_PYDANTIC_MASK in jsontext.encode(plain) or _dump_model(again) != plain):
         raise ValueError(f"{type(value).__qualname__} does not survive its own JSON form.")
     return plain
 
 
+def _dump_model(model: Any) -> object:
+    return model.model_dump(mode="json", by_alias=not _reads_names(type(model)), round_trip=True)
+
+
+@cache
+def _reads_names(kind: Any) -> bool:
+    """Before 2.11, pydantic reads a field only by its alias."""
+    return "by_name" in inspect.signature(kind.model_validate_json).parameters
+
+
 def _from_plain(kind: Any, plain: Any) -> Any:
     if hasattr(kind, "model_validate_json"):
-        return kind.model_validate_json(jsontext.encode(plain), by_alias=False, by_name=True)
+        by_name = {"by_alias": False, "by_name": True} if _reads_names(kind) else {}
+        return kind.model_validate_json(jsontext.encode(plain), **by_name)
     # msgspec checks what this gives, so `object` and abstract types pass if plain data fits them.
     return kind(plain) if isinstance(kind, type) and issubclass(kind, PurePath) else plain
