@@ -19,6 +19,7 @@ from onceward._base.errors import (
 from onceward._base.fingerprint import derive_key
 from onceward._core.instance import Onceward
 from onceward._core.keys.attempt import RERUN, current
+from onceward._core.mechanism import Page
 from onceward._core.meter import Metric
 
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "Onceward",
     "OncewardError",
     "OutcomeUnknown",
+    "Page",
     "PreviousAttemptFailed",
     "ResultNotStored",
     "StoreUnavailable",

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R", covariant=True)
+F = TypeVar("F", bound=Callable[..., Any])
 
 _blocking = ContextVar("onceward_blocking", default=False)
 is_blocking = _blocking.get
@@ -47,6 +48,15 @@ async def sleep(seconds: float) -> None:
         import asyncio  # Slow to load, and blocking programs never need it.
 
         await asyncio.sleep(seconds)
+
+
+async def off_the_loop(work: Callable[[], R]) -> R:
+    """Call a function that blocks, on a thread if an event loop is waiting."""
+    if is_blocking():
+        return work()
+    import asyncio
+
+    return await asyncio.to_thread(work)
 
 
 def running_loop() -> AbstractEventLoop | None:
@@ -120,6 +130,13 @@ def offer(aio: Callable[P, Coroutine[Any, Any, R]]) -> Operation[P, R]:
     return cast("Operation[P, R]", blocking)
 
 
+def keep(instance: object, method: F) -> F:
+    """Put an operation on its instance, as `cached_property` does, since making one is slow."""
+    if instance is not None:
+        vars(instance)[method.__name__] = method
+    return method
+
+
 class operation(Generic[P, R]):
     """Offer an `async def` method as an `Operation`."""
 
@@ -127,4 +144,4 @@ class operation(Generic[P, R]):
         self._method = method
 
     def __get__(self, instance: object, owner: type | None = None) -> Operation[P, R]:
-        return offer(self._method.__get__(instance, owner))
+        return keep(instance, offer(self._method.__get__(instance, owner)))

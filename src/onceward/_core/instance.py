@@ -1,6 +1,5 @@
 """The object that everything hangs from."""
 
-import copy
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import NamedTuple, Self
 
 from onceward._base.errors import ConfigurationError
 from onceward._base.times import Duration, duration_ms
-from onceward._base.waiting import operation, run_blocking
+from onceward._base.waiting import off_the_loop, operation, run_blocking
 from onceward._core.admin.backup import back_up
 from onceward._core.admin.counters import Counters
 from onceward._core.admin.keys import Keys
@@ -49,6 +48,23 @@ class Internals(NamedTuple):
 class Onceward:
     """One store, as one org sees it. It connects on first use, and survives `fork`."""
 
+    #: The org that this object acts for.
+    org_name: str
+    #: The decorator that makes a function run once for each key.
+    idempotent: Idempotent
+    #: The decorator that makes a function one step of guarded work.
+    step: StepDecorator
+    #: Commits a key in your own database transaction.
+    atomic: Atomic
+    keys: Keys
+    events: EventLog
+    customers: Customers
+    resources: Resources
+    jobs: Jobs
+    tokens: Tokens
+    changes: Changes
+    counters: Counters
+
     def __init__(
         self,
         url: str | None = None,
@@ -56,6 +72,7 @@ class Onceward:
         event_retention: Duration | None = None,
         on_metric: Callable[[Metric], object] | None = None,
     ) -> None:
+        """Open the store at `url`, or else the one that `ONCEWARD_URL` names."""
         url = os.environ.get("ONCEWARD_URL", "") if url is None else url
         if not url or not isinstance(url, str):
             raise ConfigurationError(
@@ -67,8 +84,6 @@ class Onceward:
         self._housekeeper = Housekeeper()
         self._meter = Meter(on_metric, on_pending=self._housekeeper.start)
         self._store = Store(open_backend(url), on_commit=self._after_store_call)
-        #: Where the store is, never with a password.
-        self.location = self._store.backend.location
         self._sweeper = Sweeper(self._store, self._meter, retention_ms)
         self._housekeeper.chores += [
             Chore(self._store_counts, every_seconds=0, runs_last=True),
@@ -101,6 +116,11 @@ class Onceward:
         inspector = Inspector(org, self._store, self.jobs)
         self._internals = Internals(self._store, engine, self._meter, inspector)
 
+    @property
+    def location(self) -> str:
+        """Where the store is, never with a password."""
+        return self._store.backend.location
+
     def org(self, name: str) -> "Onceward":
         """The same store as another org sees it. Orgs see nothing of each other."""
         if name not in self._orgs:
@@ -121,8 +141,12 @@ class Onceward:
         """Copy an SQLite store, with all of its orgs, to a new file. It may be in use."""
         return back_up(self._store, destination)
 
-    def close(self) -> None:
+    @operation
+    async def close(self) -> None:
         """Send what is owed, and let go of threads and connections. Later use opens new ones."""
+        await off_the_loop(self._close)
+
+    def _close(self) -> None:
         self._keeper.flush()
         self._housekeeper.stop()
         self._store.backend.close()
@@ -132,6 +156,12 @@ class Onceward:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close.aio()
 
     def _after_store_call(self, seconds: float) -> None:
         self._housekeeper.start()
@@ -156,6 +186,8 @@ def internals(once: Onceward) -> Internals:
 
 def view_as(once: Onceward, name: str) -> Onceward:
     """The store as an org sees it. The name is not checked, so it can be one that no user has."""
-    view = copy.copy(once)
+    view = object.__new__(Onceward)
+    # What is private is shared by every org. What is public is bound to one.
+    vars(view).update({field: part for field, part in vars(once).items() if field[0] == "_"})
     view._bind(name)
     return view

@@ -7,7 +7,7 @@ from functools import cached_property, wraps
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 
 from onceward._base.errors import InvalidInput
-from onceward._base.waiting import Operation, offer
+from onceward._base.waiting import Operation, keep, offer
 from onceward._core.meter import Meter
 from onceward._store.contract import Transaction
 from onceward._store.store import Store
@@ -25,6 +25,9 @@ _CURSOR = re.compile(r"[0-9]{1,18}")
 
 
 class Mechanism:
+    #: The org that this object acts for.
+    org: str
+
     def __init__(self, org: str, store: Store, meter: Meter) -> None:
         self.org = org
         self._store = store
@@ -81,7 +84,7 @@ class reads(Generic[P, R]):
         vars(aio)["__signature__"] = self._signatures[instance is not None]
         operation = offer(aio)
         vars(operation)["_within"] = method.__get__(instance, owner)
-        return cast("StoreOperation[P, R]", operation)
+        return keep(instance, cast("StoreOperation[P, R]", operation))
 
 
 class writes(reads[P, R]):
