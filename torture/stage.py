@@ -13,6 +13,7 @@ from pathlib import Path
 
 from onceward import Onceward
 from onceward._core.instance import internals
+from onceward._store.contract import FullBackend
 from tests.support.processes import TOKEN, Process, free_port, python, require
 from torture.failover import PostgresPair, RedisClusterWithReplica
 from torture.stores import PostgresStore, RedisStore, SqliteStore, children_of
@@ -111,7 +112,7 @@ class Stage(ExitStack):
         await self.store.start()
         #: The checker's own way to the store, past the relay.
         self.once = self.enter_context(Onceward(self.store.direct_url))
-        self.keys_only = internals(self.once).store.backend.keys_only
+        self.keys_only = not isinstance(internals(self.once).store.backend, FullBackend)
         if not self.keys_only:
             await asyncio.to_thread(self._set_up)  # A commit may need a relay on this loop.
         self.effects = self.enter_context(closing(Effects(self.folder / "effects", self.timeline)))

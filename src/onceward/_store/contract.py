@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from enum import Enum, auto
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from onceward._base.errors import StoreUnavailable
@@ -101,11 +102,11 @@ class Transaction(Protocol):
 
 
 class Backend(Protocol):
+    """It holds keys. What more it can do, it says by implementing the protocols below."""
+
     #: Where the store is, without a password.
     location: str
     cipher: Cipher
-    #: Whether writers take turns, so that all of them might as well share a commit.
-    single_writer: bool
     #: Whether keys are all that it can hold.
     keys_only: bool
 
@@ -122,6 +123,24 @@ class Backend(Protocol):
 
     def close(self) -> None:
         """Drop idle connections. The next call opens new ones."""
+
+
+@runtime_checkable
+class FullBackend(Backend, Protocol):
+    """It holds every table, in transactions that can roll back."""
+
+    #: Whether writers take turns, so that all of them might as well share a commit.
+    single_writer: bool
+
+
+@runtime_checkable
+class FileBackend(Backend, Protocol):
+    """It is one file on this machine."""
+
+    path: Path
+
+    def back_up(self, target: Path) -> None:
+        """Copy it from one snapshot. The copy appears whole or not at all, for its owner alone."""
 
 
 class Distribution(NamedTuple):
@@ -159,8 +178,9 @@ class JoinedKeys(Protocol):
         """Whether a driver's error means only that another transaction was in the way."""
 
 
-class SharedBackend(Backend, Protocol):
-    """A backend whose database may hold the user's rows too: any that is not `keys_only`."""
+@runtime_checkable
+class JoiningBackend(Backend, Protocol):
+    """Its database may hold the user's rows too, and a key can commit with them."""
 
     def join(self, connection: UserConnection) -> JoinedKeys: ...
 

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 from onceward._base.errors import ConfigurationError, StoreUnavailable
 from onceward._base.forking import around_fork, notice_fork
 from onceward._base.waiting import running_loop
-from onceward._store.contract import Backend, Mode, Transaction, Transient
+from onceward._store.contract import Backend, FullBackend, Mode, Transaction, Transient
 from onceward._store.key_register import check_keys, register_key
 from onceward._store.lane import Lane, Request
 
@@ -85,8 +85,9 @@ class Store:
         self.backend = backend
         self.cipher = backend.cipher
         self._has_the_keys = self._has_registered = False
+        self._single_writer = isinstance(backend, FullBackend) and backend.single_writer
         #: The step behind `write`. Over a network, savepoints would cost more than rare reruns.
-        self.write_step = _WRITE_TOGETHER if backend.single_writer else _WRITE
+        self.write_step = _WRITE_TOGETHER if self._single_writer else _WRITE
         self._on_commit = on_commit
         self._reset()
         around_fork(in_child=self._reset)
@@ -140,10 +141,10 @@ class Store:
         _actions.get().append(action)
 
     def _lane_for(self, step: Step[Any, Any]) -> Lane:
-        if self.backend.single_writer and step.mode is not Mode.READ:
+        if self._single_writer and step.mode is not Mode.READ:
             return self._writer_lane
         # A store that holds only keys cannot roll back, so a failed group could not be run apart.
-        if step is _READ or (step.mode is Mode.ALONE and self.backend.keys_only):
+        if step is _READ or (step.mode is Mode.ALONE and not isinstance(self.backend, FullBackend)):
             return Lane(self._commit, width=_WIDE, max_weight=1)
         if step.mode is Mode.ALONE:
             return Lane(self._commit, width=_WIDE, max_weight=_SHARED_GROUP_WEIGHT)

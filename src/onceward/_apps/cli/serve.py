@@ -16,7 +16,7 @@ from onceward._core.instance import DEFAULT_URL, Onceward, internals
 from onceward._core.mechanism import DEFAULT_ORG, check_org, within
 from onceward._integrations.pubsub.names import REQUESTS, RESPONSES
 from onceward._integrations.pubsub.push import GOOGLE_CERTS_URL
-from onceward._store.contract import Transaction
+from onceward._store.contract import FullBackend, Transaction
 
 app = typer.Typer()
 
@@ -102,7 +102,7 @@ def serve(
     if pubsub_project and not jobs:
         raise ConfigurationError("--pubsub-project needs --jobs, to name the repository to serve.")
     with open_store(store) as once:
-        if internals(once).store.backend.keys_only:
+        if not isinstance(internals(once).store.backend, FullBackend):
             raise ConfigurationError(
                 "The server needs SQLite or PostgreSQL. Redis holds only keys."
             )

@@ -8,6 +8,7 @@ from onceward._base.errors import Unauthorized
 from onceward._core.instance import Onceward, internals
 from onceward._core.mechanism import DEFAULT_ORG
 from onceward._core.tokens import Access, hash_token, token_with_hash
+from onceward._store.contract import FullBackend
 
 _OWN_TOKEN = Access(DEFAULT_ORG, "ONCEWARD_TOKEN", ("admin",))
 _OWN_SCRAPER = Access(DEFAULT_ORG, "ONCEWARD_METRICS_TOKEN", ("metrics",))
@@ -18,7 +19,7 @@ async def identify(once: Onceward, settings: Settings, token_hash: bytes) -> Acc
     for secret, access in ((settings.token, _OWN_TOKEN), (settings.metrics_token, _OWN_SCRAPER)):
         if secret and hmac.compare_digest(token_hash, hash_token(secret)):
             return access
-    if internals(once).store.backend.keys_only:
+    if not isinstance(internals(once).store.backend, FullBackend):
         raise Unauthorized("The token is not this server's ONCEWARD_TOKEN.")
     if token := await token_with_hash(internals(once).store, token_hash):
         return Access(token.org, token.name, tuple(token.scopes))

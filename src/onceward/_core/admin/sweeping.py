@@ -10,6 +10,7 @@ from onceward._core.jobs.upkeep import JobUpkeep
 from onceward._core.keys.steps import SWEEP
 from onceward._core.mechanism import DEFAULT_ORG
 from onceward._core.meter import Meter
+from onceward._store.contract import FullBackend
 from onceward._store.store import Store
 
 #: Small enough that live traffic hardly waits behind a batch.
@@ -23,6 +24,7 @@ _MADE_BY = {"keys": "keys", "event_id_chunks": "events"}
 class Sweeper:
     def __init__(self, store: Store, meter: Meter, event_retention_ms: int | None) -> None:
         self._store = store
+        self._holds_everything = isinstance(store.backend, FullBackend)
         self._meter = meter
         self._counters = Counters(DEFAULT_ORG, store, meter)
         self._events = EventSweeper(store, event_retention_ms)
@@ -30,7 +32,7 @@ class Sweeper:
         self._owed: Counter[str] = Counter()
 
     async def sweep_all(self) -> dict[str, int]:
-        if not self._store.backend.keys_only:  # Retention waits for the totals.
+        if self._holds_everything:  # Retention waits for the totals.
             await self._events.totaller.catch_up_all()
         totals: dict[str, int] = {}
         while True:
@@ -38,7 +40,7 @@ class Sweeper:
             totals = {table: rows + totals.get(table, 0) for table, rows in swept.items()}
             if not any(swept.values()):
                 break
-        if not self._store.backend.keys_only:
+        if self._holds_everything:
             totals |= self._counted({"overdue_jobs": await self._jobs.finish()})
         return totals
 
@@ -61,18 +63,18 @@ class Sweeper:
 
     def pass_over_jobs(self) -> bool:
         """Says whether more may be left."""
-        if self._store.backend.keys_only:
+        if not self._holds_everything:
             return False
         return any(self._counted({"overdue_jobs": run_blocking(self._jobs.pass_if_due())}).values())
 
     def pass_over_totals(self) -> None:
-        if not self._store.backend.keys_only:
+        if self._holds_everything:
             self._events.totaller.take_turn()
 
     async def _expired(self) -> dict[str, int]:
         swept = {"keys": await self._store.submit(SWEEP, _ROWS)}
         swept["counters"] = await self._counters.sweep.aio(_ROWS)
-        if not self._store.backend.keys_only:
+        if self._holds_everything:
             swept |= await self._events.sweep_some()
             swept["job_payloads"] = await self._jobs.erase_old()
         return self._counted(swept)

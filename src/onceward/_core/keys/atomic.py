@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any
 
 from onceward._base.errors import ConfigurationError, InvalidInput
 from onceward._base.fingerprint import canonical_value, digest
@@ -21,7 +21,7 @@ from onceward._core.keys.results import NOT_STORED, Results
 from onceward._core.mechanism import check_text
 from onceward._store.connections.base import UserConnection, ended_early
 from onceward._store.connections.kinds import adapt
-from onceward._store.contract import Backend, JoinedKeys, SharedBackend
+from onceward._store.contract import Backend, JoinedKeys, JoiningBackend
 from onceward._store.tables.keys import Claim, KeyRecord
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,7 @@ class Atomic:
         A retry must bring equal `params`, and gets the result as the type `returns`. If the block
         raises, its writes and its key are both undone.
         """
-        if self._backend.keys_only:
+        if not isinstance(self._backend, JoiningBackend):
             raise ConfigurationError(
                 f"{self._backend.location} cannot share a transaction with your rows. Give "
                 "Onceward the URL of your SQLite or PostgreSQL database, or use @once.idempotent."
@@ -67,7 +67,7 @@ class Atomic:
             request, policy = nested(outer, request, policy)
         theirs = adapt(connection)
         self._on_use()
-        keys = cast(SharedBackend, self._backend).join(theirs)
+        keys = self._backend.join(theirs)
         return AtomicBlock(self._engine, theirs, keys, request, policy, _results_of(name, returns))
 
 

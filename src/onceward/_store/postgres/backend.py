@@ -10,7 +10,17 @@ from onceward._base.errors import StoreUnavailable
 from onceward._base.forking import around_fork
 from onceward._store.cipher import Cipher
 from onceward._store.connections.base import UserConnection
-from onceward._store.contract import Distribution, JoinedKeys, Mode, Seal, Sealed, Transaction
+from onceward._store.contract import (
+    DistributingBackend,
+    Distribution,
+    FullBackend,
+    JoinedKeys,
+    JoiningBackend,
+    Mode,
+    Seal,
+    Sealed,
+    Transaction,
+)
 from onceward._store.postgres import seals
 from onceward._store.postgres.distribution import distribute
 from onceward._store.postgres.joined import Identity, PostgresJoinedKeys, has_uncommitted_claim
@@ -22,7 +32,7 @@ from onceward._store.postgres.transaction import PostgresTransaction
 R = TypeVar("R")
 
 
-class PostgresBackend:
+class PostgresBackend(FullBackend, JoiningBackend, DistributingBackend):
     single_writer = False
     keys_only = False
 

@@ -18,8 +18,9 @@ _REPLY_WAIT_SECONDS = 10.0
 
 _NO_PRIVILEGE, _CANCELLED, _READ_ONLY, _SEALED = "42501", "57014", "25006", "55W01"
 _NO_SUCH_TABLE = "42P01"
-#: SQLSTATE classes: a lost connection, a deadlock, a lack of resources, a lock, a shutdown, a file.
-_PASSING = ("08", "40", "53", "55", "57", "58")
+#: SQLSTATE classes: a lost connection, a deadlock, a lack of resources, a lock, a shutdown, a file,
+#: and the server's own faults, which include some of its disk's and of its links to Citus workers.
+_PASSING = ("08", "40", "53", "55", "57", "58", "XX")
 
 
 class Sql:
@@ -122,8 +123,7 @@ class Sql:
             )
         if state == _SEALED:
             return Sealed(cause)
-        # XX is for the server's own faults, some of its disk's too.
-        if state == _CANCELLED or state.startswith("XX"):
+        if state == _CANCELLED:
             return StoreUnavailable(_unavailable(cause))
         # A server that has turned read-only is no longer the primary, which the URL may yet find.
         # A table has gone if the ids were distributed, and a new connection learns where to.

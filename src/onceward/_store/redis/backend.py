@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from onceward._base.forking import around_fork
 from onceward._store.cipher import Cipher
-from onceward._store.contract import Mode, Seal, Transaction
+from onceward._store.contract import Backend, Mode, Seal, Transaction
 from onceward._store.redis.scripts import Script
 from onceward._store.redis.settings import read_url
 from onceward._store.redis.shards import Shards
@@ -16,8 +16,7 @@ R = TypeVar("R")
 _SEAL, _READ_SEAL = Script("seal"), Script("read_seal")
 
 
-class RedisBackend:
-    single_writer = False
+class RedisBackend(Backend):
     keys_only = True
 
     def __init__(self, url: str, cipher: Cipher, *, past_seal: bool = False) -> None:

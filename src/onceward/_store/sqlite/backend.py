@@ -14,8 +14,18 @@ from onceward._base.errors import ConfigurationError, StoreUnavailable
 from onceward._base.forking import around_fork
 from onceward._store.cipher import Cipher
 from onceward._store.connections.base import UserConnection
-from onceward._store.contract import JoinedKeys, Mode, Seal, Sealed, Transaction
+from onceward._store.contract import (
+    FileBackend,
+    FullBackend,
+    JoinedKeys,
+    JoiningBackend,
+    Mode,
+    Seal,
+    Sealed,
+    Transaction,
+)
 from onceward._store.sqlite import seals
+from onceward._store.sqlite.backup import copy_file
 from onceward._store.sqlite.joined import SqliteJoinedKeys
 from onceward._store.sqlite.schema import is_behind, migrate
 from onceward._store.sqlite.sql import Locked, Sql, translate
@@ -43,7 +53,7 @@ _PRAGMAS = (
 _WRITER_CACHE_KIB = 48_000
 
 
-class SqliteBackend:
+class SqliteBackend(FullBackend, JoiningBackend, FileBackend):
     single_writer = True
     keys_only = False
 
@@ -119,6 +129,9 @@ class SqliteBackend:
 
     def has_uncommitted_claim(self, tx: Transaction, id: bytes) -> bool:
         return False  # SQLite shows only that someone is writing.
+
+    def back_up(self, target: Path) -> None:
+        copy_file(self.path, target)
 
     def close(self) -> None:
         self._pause()
