@@ -10,6 +10,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 from onceward._base.errors import ConfigurationError, WrongEncryptionKey
 
 MIN_SECRET_LENGTH = 32
@@ -101,6 +103,21 @@ def cipher_for(secrets: Sequence[str] | None) -> Cipher:
             )
     # A key read from a file keeps its newline, and must still be the same key.
     return Cipher([secret.strip() for secret in secrets])
+
+
+def in_clear(stored: bytes) -> bytes:
+    """For what a table has passed on undecrypted: refuse it."""
+    if stored[:1] == _MARK:
+        raise WrongEncryptionKey(
+            f"A record is under the encryption key with the id {stored[1:_ID_END].hex()}. Either "
+            "this process lacks that key, or the record has been altered."
+        )
+    return stored
+
+
+def place_of(*parts: str | bytes | int) -> bytes:
+    """Names a row by its table and by columns that never change."""
+    return msgspec.msgpack.encode([str(p).encode() if type(p) is not bytes else p for p in parts])
 
 
 def missing_keys(key_ids: Sequence[str]) -> WrongEncryptionKey:

@@ -6,6 +6,7 @@ from hashlib import blake2b
 import msgspec
 import zstandard
 
+from onceward._store.cipher import Cipher, place_of
 from onceward._store.tables.events import Chunk
 
 
@@ -33,12 +34,22 @@ class ChunkCodec:
     One thread at a time may use a codec, as with the connection that it belongs to.
     """
 
-    def __init__(self) -> None:
-        self.pack = zstandard.ZstdCompressor(level=1).compress
-        self._unpack = zstandard.ZstdDecompressor().decompress
+    def __init__(self, cipher: Cipher) -> None:
+        self._cipher = cipher
+        self._compress = zstandard.ZstdCompressor(level=1).compress
+        self._decompress = zstandard.ZstdDecompressor().decompress
 
-    def chunk(self, last_position: int, accepted_at: int, packed: bytes) -> Chunk:
-        return Chunk(last_position, accepted_at, self._unpack(packed))
+    def pack(self, org: str, id: int, events: bytes) -> bytes:
+        return self._cipher.encrypt(self._compress(events), place_of("chunks", org, id))
 
-    def hashes_in(self, org: str, packed: bytes) -> list[bytes]:
-        return hash_ids(org, (event.transaction_id for event in _decode_ids(self._unpack(packed))))
+    def unpack(self, org: str, id: int, packed: bytes) -> bytes:
+        return self._decompress(self._cipher.decrypt(packed, place_of("chunks", org, id)))
+
+    def chunk(
+        self, org: str, id: int, last_position: int, accepted_at: int, packed: bytes
+    ) -> Chunk:
+        return Chunk(last_position, accepted_at, self.unpack(org, id, packed))
+
+    def hashes_in(self, org: str, id: int, packed: bytes) -> list[bytes]:
+        events = _decode_ids(self.unpack(org, id, packed))
+        return hash_ids(org, (event.transaction_id for event in events))

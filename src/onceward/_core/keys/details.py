@@ -13,11 +13,14 @@ from uuid import UUID
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from onceward._base.errors import InvalidInput
 from onceward._base.fingerprint import digest
 from onceward._core.keys.outcome import Outcome
 from onceward._core.mechanism import check_text
+from onceward._store.cipher import in_clear
+from onceward._store.tables.keys import join_details, split_details
 
 MAX_NOTES = 50
 MAX_NOTE_LENGTH = 500
@@ -67,13 +70,25 @@ class Details(Struct, array_like=True, omit_defaults=True, gc=False):
     exact: bytes | None = None
 
 
-encode_details = msgspec.msgpack.Encoder().encode
+_encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Details).decode
+_decode_private = msgspec.msgpack.Decoder(tuple[Outcome | None, bytes | None]).decode
 _decode_notes = msgspec.msgpack.Decoder(dict[str, str]).decode
 
 
+def encode_details(details: Details) -> bytes:
+    if details.reply is None and details.notes is None:
+        return _encode(details)
+    public = replace(details, reply=None, notes=None)
+    return join_details(_encode(public), _encode((details.reply, details.notes)))
+
+
 def decode_details(stored: bytes) -> Details:
-    return _decode(stored) if stored else Details()
+    public, private = split_details(stored)
+    details = _decode(public) if public else Details()
+    if private:
+        details.reply, details.notes = _decode_private(in_clear(private))
+    return details
 
 
 def this_process() -> str:

@@ -3,6 +3,8 @@
 import msgspec
 from msgspec import Struct
 
+from onceward._store.cipher import in_clear
+
 #: A longer body is not kept. Its key is still done, and never runs again.
 MAX_RESULT_BYTES = 1024 * 1024
 
@@ -26,4 +28,8 @@ class Outcome(Struct, array_like=True, gc=False):
 RELEASED = Outcome(0, [], None)
 
 encode_outcome = msgspec.msgpack.Encoder().encode
-decode_outcome = msgspec.msgpack.Decoder(Outcome).decode
+_decode = msgspec.msgpack.Decoder(Outcome).decode
+
+
+def decode_outcome(stored: bytes) -> Outcome:
+    return _decode(in_clear(stored))

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
+from onceward._store.cipher import Cipher
 from onceward._store.postgres.sql import Sql
 from onceward._store.tables.conflicts import ConflictRow
+from onceward._store.tables.documents import decrypted_rows, encrypted_row
 
 _ADD = """
 INSERT INTO onceward.conflicts (
@@ -24,10 +26,12 @@ WHERE org = $1 AND (first_name = ANY ($2::bytea[]) OR copy_name = ANY ($2::bytea
 
 
 class PostgresConflicts:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: Sql, cipher: Cipher) -> None:
         self._sql = sql
+        self._cipher = cipher
 
     def add(self, org: str, rows: Sequence[ConflictRow], now: int, most_kept: int) -> None:
+        rows = [encrypted_row(self._cipher, "conflicts", org, row) for row in rows]
         if self._sql.change(_ADD, org, now, *map(list, zip(*rows, strict=True))):
             self._sql.change(_DROP_OLDEST, org, most_kept)
 
@@ -35,12 +39,13 @@ class PostgresConflicts:
         self, org: str, transaction_id: bytes | None, before: int, limit: int
     ) -> list[tuple[int, int, bytes]]:
         only = () if transaction_id is None else (transaction_id,)
-        return self._sql.rows(
-            f"""SELECT number, seen_at, document FROM onceward.conflicts
+        rows = self._sql.rows(
+            f"""SELECT number, seen_at, identity, document FROM onceward.conflicts
             WHERE org = $1 AND number < $2 {"AND transaction_id = $4" * len(only)}
             ORDER BY number DESC LIMIT $3""",
             *(org, before, limit, *only),
         )
+        return decrypted_rows(self._cipher, "conflicts", org, rows)
 
     def count(self, org: str, since: int) -> int:
         select = "SELECT count(*) FROM onceward.conflicts WHERE org = $1 AND seen_at > $2"

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
+from onceward._store.cipher import Cipher
 from onceward._store.postgres.sql import Sql
 from onceward._store.tables.dead_letters import LetterRow
+from onceward._store.tables.documents import decrypted_rows, encrypted_row
 from onceward._store.tables.events import PAGE_BYTES
 
 # Numbered as given, then sorted, so that two writers with letters in common cannot deadlock.
@@ -19,10 +21,12 @@ ON CONFLICT (org, identity) DO NOTHING
 
 
 class PostgresDeadLetters:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: Sql, cipher: Cipher) -> None:
         self._sql = sql
+        self._cipher = cipher
 
     def add(self, rows: Sequence[LetterRow], now: int) -> None:
+        rows = [encrypted_row(self._cipher, "dead_letters", row.org, row) for row in rows]
         if rows:
             self._sql.change(_ADD, now, *map(list, zip(*rows, strict=True)))
 
@@ -30,8 +34,8 @@ class PostgresDeadLetters:
         self, org: str, transaction_id: bytes | None, before: int, limit: int
     ) -> list[tuple[int, int, bytes]]:
         only = () if transaction_id is None else (transaction_id,)
-        return self._sql.rows(
-            f"""SELECT number, kept_at, document FROM (
+        rows = self._sql.rows(
+            f"""SELECT number, kept_at, identity, document FROM (
                 SELECT *, sum(length(document)) OVER (ORDER BY number DESC)
                           - length(document) AS before
                 FROM onceward.dead_letters
@@ -40,6 +44,7 @@ class PostgresDeadLetters:
             ) page WHERE before < $4 ORDER BY number DESC""",
             *(org, before, limit, PAGE_BYTES, *only),
         )
+        return decrypted_rows(self._cipher, "dead_letters", org, rows)
 
     def count(self, org: str, at_most: int) -> int:
         some = "SELECT 1 FROM onceward.dead_letters WHERE org = $1 LIMIT $2"

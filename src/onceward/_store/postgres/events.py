@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
 
+from onceward._store.cipher import Cipher
 from onceward._store.event_storage import ChunkCodec, hash_ids
 from onceward._store.postgres.arrays import array_of
 from onceward._store.postgres.conflicts import PostgresConflicts
@@ -35,8 +36,8 @@ AS c (id, through, sweep_at, events)
 _BYTES_BEFORE = "sum(length(events)) OVER (ORDER BY last_position) - length(events)"
 
 _READ = f"""
-SELECT last_position, accepted_at, events FROM (
-    SELECT last_position, accepted_at, events, {_BYTES_BEFORE} AS before FROM onceward.chunks
+SELECT org, id, last_position, accepted_at, events FROM (
+    SELECT *, {_BYTES_BEFORE} AS before FROM onceward.chunks
     WHERE org = $1 AND last_position > $2 AND last_position <= $3 + (
         SELECT min(last_position) FROM onceward.chunks WHERE org = $1 AND last_position > $2
     )
@@ -49,7 +50,7 @@ FROM onceward.chunks WHERE id = ANY (ARRAY(SELECT unnest($1::text::bigint[])))
 ORDER BY last_position
 """
 _PAGES = f"SELECT id, ({_BYTES_BEFORE}) / $2::bigint {_WITH_IDS}"
-_BY_ID = f"SELECT id, last_position, accepted_at, events {_WITH_IDS}"
+_BY_ID = f"SELECT org, id, last_position, accepted_at, events {_WITH_IDS}"
 
 _TAKE_IDS_DUE = f"""
 UPDATE onceward.chunks SET sweep_at = NULL WHERE id = ANY (ARRAY(
@@ -59,7 +60,7 @@ UPDATE onceward.chunks SET sweep_at = NULL WHERE id = ANY (ARRAY(
             ORDER BY sweep_at LIMIT $2 FOR UPDATE SKIP LOCKED
         ) due
     ) page WHERE before < $3
-)) RETURNING org, events
+)) RETURNING org, id, events
 """
 
 _MAY_GO = """
@@ -89,12 +90,12 @@ DELETE FROM onceward.chunks WHERE id = ANY (ARRAY(
 
 
 class PostgresEvents:
-    def __init__(self, sql: Sql, now: Callable[[], int]) -> None:
+    def __init__(self, sql: Sql, cipher: Cipher, now: Callable[[], int]) -> None:
         self._sql = sql
         self._now = now
-        self._codec = ChunkCodec()
-        self.totals = PostgresTotals(sql)
-        self.conflicts = PostgresConflicts(sql)
+        self._codec = ChunkCodec(cipher)
+        self.totals = PostgresTotals(sql, cipher)
+        self.conflicts = PostgresConflicts(sql, cipher)
 
     @cached_property
     def _ids(self) -> EventIds:
@@ -114,7 +115,7 @@ class PostgresEvents:
             if len(dropped) < len(draft.ids):
                 total += len(draft.ids) - len(dropped)
                 sweep_at = max(draft.late_expiries.values(), default=expires_at)
-                packed = self._codec.pack(draft.encode_without(dropped))
+                packed = self._codec.pack(org, chunk, draft.encode_without(dropped))
                 published.append((chunk, total, sweep_at, packed))
         if published:
             *numbers, events = zip(*published, strict=True)
@@ -134,8 +135,8 @@ class PostgresEvents:
         if len(pages) > 1:
             pages = self._sql.rows(_PAGES, array_of(located), PAGE_BYTES)
         for _, page in groupby(pages, itemgetter(1)):
-            for chunk, *columns in self._sql.rows(_BY_ID, array_of(id for id, _ in page)):
-                yield self._codec.chunk(*columns), located[chunk]
+            for row in self._sql.rows(_BY_ID, array_of(id for id, _ in page)):
+                yield self._codec.chunk(*row), located[row[1]]
 
     def read(self, org: str, after: int, limit: int) -> list[Chunk]:
         rows = self._sql.rows(_READ, org, after, limit + CHUNK_EVENTS, PAGE_BYTES)
@@ -146,10 +147,10 @@ class PostgresEvents:
         return self._sql.value(select + " FOR UPDATE" * lock, org) or 0
 
     def rewrite(self, org: str, chunk: Chunk) -> None:
-        self._sql.change(
-            "UPDATE onceward.chunks SET events = $1 WHERE org = $2 AND last_position = $3",
-            *(self._codec.pack(chunk.events), org, chunk.last_position),
-        )
+        select = "SELECT id FROM onceward.chunks WHERE org = $1 AND last_position = $2"
+        for (id,) in self._sql.rows(select, org, chunk.last_position):
+            packed = self._codec.pack(org, id, chunk.events)
+            self._sql.change("UPDATE onceward.chunks SET events = $1 WHERE id = $2", packed, id)
 
     def void(self, org: str, positions: Collection[int]) -> set[int]:
         rows = self._sql.rows(
@@ -169,7 +170,7 @@ class PostgresEvents:
 
     def sweep_ids(self, expired_by: int, max_chunks: int) -> int:
         if due := self._sql.rows(_TAKE_IDS_DUE, expired_by, max_chunks, PAGE_BYTES):
-            hashes = [hash for org, events in due for hash in self._codec.hashes_in(org, events)]
+            hashes = [hash for row in due for hash in self._codec.hashes_in(*row)]
             self._ids.forget(hashes, expired_by)
         return len(due)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+from onceward._store.cipher import Cipher
 from onceward._store.postgres.sql import Sql
 from onceward._store.tables.totals import (
     FULL_ROW_BYTES,
@@ -10,6 +11,7 @@ from onceward._store.tables.totals import (
     TotalRow,
     row_of,
     starting_with,
+    stored_row,
 )
 
 _ROW = "SELECT id, name, day, known_at, voids, after, through, document"
@@ -50,8 +52,9 @@ AND NOT EXISTS (SELECT FROM onceward.customer_names WHERE org = $1 AND name = c.
 
 
 class PostgresTotals:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: Sql, cipher: Cipher) -> None:
         self._sql = sql
+        self._cipher = cipher
 
     def mark(self, org: str, *, lock: bool = False) -> Mark:
         select = "SELECT position, erasures FROM onceward.totals_marks WHERE org = $1"
@@ -80,7 +83,7 @@ class PostgresTotals:
             )
         else:
             rows = self._sql.rows(f"{_ROW} {_OF_NAMES}", org, _encoded(names), first, last)
-        return [row_of(*row) for row in rows]
+        return [row_of(self._cipher, org, row) for row in rows]
 
     def span(self, org: str, names: Collection[str], first: int, last: int) -> tuple[int, int]:
         select = f"SELECT min(after), max(through) {_OF_NAMES}"
@@ -92,22 +95,22 @@ class PostgresTotals:
             return []
         names, *rest = zip(*keys, strict=True)
         rows = self._sql.rows(_WITH_KEYS, org, full, _encoded(names), *map(list, rest))
-        return [row_of(*row) for row in rows]
+        return [row_of(self._cipher, org, row) for row in rows]
 
     def begun_before(
         self, org: str, names: Collection[str], position: int, limit: int
     ) -> list[TotalRow]:
         select = f"{_ROW} FROM onceward.day_totals WHERE {_NAMED} AND after < $3 LIMIT $4"
         rows = self._sql.rows(select, org, _encoded(names), position, limit)
-        return [row_of(*row) for row in rows]
+        return [row_of(self._cipher, org, row) for row in rows]
 
     def replace(self, org: str, old_ids: Collection[int], rows: Sequence[TotalRow]) -> None:
         if old_ids:
             delete = "DELETE FROM onceward.day_totals WHERE id = ANY ($1::bigint[])"
             self._sql.change(delete, list(old_ids))
         if rows:
-            names, *rest = zip(*((*key, *rest) for _, key, *rest in rows), strict=True)
-            self._sql.change(_ADD, org, _encoded(names), *map(list, rest))
+            columns = zip(*(stored_row(self._cipher, org, row) for row in rows), strict=True)
+            self._sql.change(_ADD, org, *map(list, columns))
 
     def count(self, org: str, events: Mapping[str, int]) -> None:
         if events:

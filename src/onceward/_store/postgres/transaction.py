@@ -7,6 +7,7 @@ from typing import Self, TypeVar
 from onceward._base.errors import StoreUnavailable
 from onceward._store.cipher import NO_KEYS, Cipher
 from onceward._store.contract import Mode, Transient
+from onceward._store.encrypted_keys import encrypted_keys
 from onceward._store.postgres.activity import PostgresActivity
 from onceward._store.postgres.consumers import PostgresConsumers
 from onceward._store.postgres.customers import PostgresCustomers
@@ -37,13 +38,13 @@ class PostgresTransaction:
         self.sql = sql
         self.cipher = cipher
         self._now: int | None = None
-        self.keys = PostgresKeys(sql)
-        self.events = PostgresEvents(sql, lambda: self.now)
+        self.keys = encrypted_keys(PostgresKeys(sql), cipher)
+        self.events = PostgresEvents(sql, cipher, lambda: self.now)
         self.customers = PostgresCustomers(sql)
-        self.resources = PostgresResources(sql)
+        self.resources = PostgresResources(sql, cipher)
         self.tokens = PostgresTokens(sql)
         self.activity = PostgresActivity(sql)
-        self.dead_letters = PostgresDeadLetters(sql)
+        self.dead_letters = PostgresDeadLetters(sql, cipher)
         self.consumers = PostgresConsumers(sql)
         self.jobs = PostgresJobs(sql, cipher)
 

@@ -4,6 +4,7 @@ from typing import NoReturn
 
 from onceward._base.errors import ConfigurationError
 from onceward._store.cipher import Cipher
+from onceward._store.encrypted_keys import encrypted_keys
 from onceward._store.redis.activity import RedisActivity
 from onceward._store.redis.keys import RedisKeys
 from onceward._store.redis.scripts import Script
@@ -43,7 +44,7 @@ class RedisTransaction:
         self.cipher = cipher
         self._shards = shards
         self._now: int | None = None
-        self.keys = RedisKeys(shards)
+        self.keys = encrypted_keys(RedisKeys(shards), cipher)
 
     @property
     def activity(self) -> RedisActivity:

@@ -2,8 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
+from onceward._store.cipher import Cipher
 from onceward._store.sqlite.sql import Sql
 from onceward._store.tables.conflicts import ConflictRow
+from onceward._store.tables.documents import decrypted_rows, encrypted_row
 
 _DROP_OLDEST = """
 DELETE FROM onceward_conflicts WHERE org = ?1 AND number <= (
@@ -18,10 +20,12 @@ DELETE FROM onceward_conflicts WHERE org = ?1 AND EXISTS (
 
 
 class SqliteConflicts:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: Sql, cipher: Cipher) -> None:
         self._sql = sql
+        self._cipher = cipher
 
     def add(self, org: str, rows: Sequence[ConflictRow], now: int, most_kept: int) -> None:
+        rows = [encrypted_row(self._cipher, "conflicts", org, row) for row in rows]
         insert = "INSERT OR IGNORE INTO onceward_conflicts SELECT NULL, ?1, ?2, * FROM ({rows})"
         if self._sql.change_for(insert, rows, org, now):
             self._sql.change(_DROP_OLDEST, org, most_kept)
@@ -30,12 +34,13 @@ class SqliteConflicts:
         self, org: str, transaction_id: bytes | None, before: int, limit: int
     ) -> list[tuple[int, int, bytes]]:
         only = () if transaction_id is None else (transaction_id,)
-        return self._sql.rows(
-            f"""SELECT number, seen_at, document FROM onceward_conflicts
+        rows = self._sql.rows(
+            f"""SELECT number, seen_at, identity, document FROM onceward_conflicts
             WHERE org = ?1 AND number < ?2 {"AND transaction_id = ?4" * len(only)}
             ORDER BY number DESC LIMIT ?3""",
             *(org, before, limit, *only),
         )
+        return decrypted_rows(self._cipher, "conflicts", org, rows)
 
     def count(self, org: str, since: int) -> int:
         select = "SELECT count(*) FROM onceward_conflicts WHERE org = ? AND seen_at > ?"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 import msgspec
 
+from onceward._store.cipher import Cipher
 from onceward._store.event_storage import ChunkCodec, hash_ids
 from onceward._store.sqlite.conflicts import SqliteConflicts
 from onceward._store.sqlite.id_index import IdIndex
@@ -18,7 +19,7 @@ from onceward._store.tables.events import (
     first_page,
 )
 
-_CHUNK = "SELECT last_position, accepted_at, events FROM onceward_chunks"
+_CHUNK = "SELECT org, id, last_position, accepted_at, events FROM onceward_chunks"
 # The length of a blob is known without reading it. The LIMIT keeps blobs out of the window.
 _READ = f"""
 {_CHUNK} WHERE org = ?1 AND last_position > ?2 AND last_position <= (
@@ -42,7 +43,7 @@ INSERT INTO onceward_chunks (
 ) SELECT ?1, ?2, ?3, * FROM ({rows})
 """
 _IDS_DUE = """
-SELECT id, org, events FROM onceward_chunks WHERE id IN (
+SELECT org, id, events FROM onceward_chunks WHERE id IN (
     SELECT id FROM (
         SELECT id, sum(size) OVER (ORDER BY id) - size AS before FROM (
             SELECT id, length(events) AS size FROM onceward_chunks WHERE sweep_at <= ?1 LIMIT ?2
@@ -77,13 +78,13 @@ _encode = msgspec.json.encode
 
 
 class SqliteEvents:
-    def __init__(self, sql: Sql, now: Callable[[], int]) -> None:
+    def __init__(self, sql: Sql, cipher: Cipher, now: Callable[[], int]) -> None:
         self._sql = sql
         self._now = now
         self._index = IdIndex(sql)
-        self._codec = ChunkCodec()
-        self.totals = SqliteTotals(sql)
-        self.conflicts = SqliteConflicts(sql)
+        self._codec = ChunkCodec(cipher)
+        self.totals = SqliteTotals(sql, cipher)
+        self.conflicts = SqliteConflicts(sql, cipher)
 
     def append(self, org: str, drafts: Sequence[Draft], expires_at: int) -> Located:
         ids = [id for draft in drafts for id in draft.ids]
@@ -107,7 +108,7 @@ class SqliteEvents:
                 chunk_of |= dict.fromkeys(new, chunk)
                 late = draft.late_expiries
                 sweep_at = max(late.values(), default=expires_at)
-                packed = self._codec.pack(draft.encode_without(dropped))
+                packed = self._codec.pack(org, chunk, draft.encode_without(dropped))
                 rows.append((chunk, head, _encode(late) if late else None, sweep_at, packed))
         if rows:
             if known:
@@ -133,10 +134,10 @@ class SqliteEvents:
         return self._sql.value("SELECT head FROM onceward_feeds WHERE org = ?", org) or 0
 
     def rewrite(self, org: str, chunk: Chunk) -> None:
-        self._sql.change(
-            "UPDATE onceward_chunks SET events = ? WHERE org = ? AND last_position = ?",
-            *(self._codec.pack(chunk.events), org, chunk.last_position),
-        )
+        select = "SELECT id FROM onceward_chunks WHERE org = ? AND last_position = ?"
+        for (id,) in self._sql.rows(select, org, chunk.last_position):
+            packed = self._codec.pack(org, id, chunk.events)
+            self._sql.change("UPDATE onceward_chunks SET events = ? WHERE id = ?", packed, id)
 
     def void(self, org: str, positions: Collection[int]) -> set[int]:
         rows = self._sql.rows(
@@ -157,11 +158,11 @@ class SqliteEvents:
     def sweep_ids(self, expired_by: int, max_chunks: int) -> int:
         due = self._sql.rows(_IDS_DUE, expired_by, max_chunks, PAGE_BYTES)
         if due:
-            hashes = [hash for _, org, events in due for hash in self._codec.hashes_in(org, events)]
-            self._index.remove(hashes, [chunk for chunk, _, _ in due])
+            hashes = [hash for row in due for hash in self._codec.hashes_in(*row)]
+            self._index.remove(hashes, [chunk for _, chunk, _ in due])
             self._sql.change_for(
                 "UPDATE onceward_chunks SET sweep_at = NULL WHERE id IN ({rows})",
-                [(chunk,) for chunk, _, _ in due],
+                [(chunk,) for _, chunk, _ in due],
             )
         return len(due)
 

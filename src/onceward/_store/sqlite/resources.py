@@ -2,21 +2,30 @@
 
 from collections.abc import Collection, Mapping
 
+from onceward._store.cipher import Cipher, place_of
 from onceward._store.sqlite.sql import Sql
 
-_DOCUMENT = "SELECT document FROM onceward_resources WHERE org = ?"
+_DOCUMENT = "SELECT id, document FROM onceward_resources WHERE org = ?"
 
 
 class SqliteResources:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: Sql, cipher: Cipher) -> None:
         self._sql = sql
+        self._cipher = cipher
 
     def insert(
         self, org: str, id: str, kind: str, parent: str, key: str | None, document: bytes
     ) -> bool:
         inserted = self._sql.change(
             "INSERT OR IGNORE INTO onceward_resources VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-            *(org, id, kind.encode(), parent.encode(), key and key.encode(), document),
+            *(
+                org,
+                id,
+                kind.encode(),
+                parent.encode(),
+                key and key.encode(),
+                self._encrypted(org, id, document),
+            ),
         )
         return inserted == 1
 
@@ -24,27 +33,26 @@ class SqliteResources:
         self._sql.change(
             """UPDATE onceward_resources SET uniqueness_key = ?, document = ?
             WHERE org = ? AND id = ?""",
-            *(key and key.encode(), document, org, id),
+            *(key and key.encode(), self._encrypted(org, id, document), org, id),
         )
 
     def get(self, org: str, id: str, *, lock: bool = False) -> bytes | None:
-        document: bytes | None = self._sql.value(f"{_DOCUMENT} AND id = ?", org, id)
-        return document
+        rows = self._sql.rows(f"{_DOCUMENT} AND id = ?", org, id)
+        return self._decrypted(org, *rows[0]) if rows else None
 
     def get_by_key(self, org: str, key: str) -> bytes | None:
-        document: bytes | None = self._sql.value(
-            f"{_DOCUMENT} AND uniqueness_key = ?", org, key.encode()
-        )
-        return document
+        rows = self._sql.rows(f"{_DOCUMENT} AND uniqueness_key = ?", org, key.encode())
+        return self._decrypted(org, *rows[0]) if rows else None
 
     def page(
         self, org: str, kind: str, parent: str, after: int, limit: int
     ) -> list[tuple[int, bytes]]:
-        return self._sql.rows(
-            """SELECT seq, document FROM onceward_resources
+        rows = self._sql.rows(
+            """SELECT seq, id, document FROM onceward_resources
             WHERE org = ? AND kind = ? AND parent = ? AND seq > ? ORDER BY seq LIMIT ?""",
             *(org, kind.encode(), parent.encode(), after, limit),
         )
+        return [(seq, self._decrypted(org, id, document)) for seq, id, document in rows]
 
     def parts(self, org: str, id: str, names: Collection[bytes]) -> dict[bytes, bytes]:
         rows = self._sql.rows_for(
@@ -52,10 +60,23 @@ class SqliteResources:
             WHERE org = ?1 AND id = ?2 AND name IN ({rows})""",
             *([(name,) for name in names], org, id),
         )
-        return dict(rows)
+        return {
+            name: self._cipher.decrypt(part, place_of("resource_parts", org, id, name))
+            for name, part in rows
+        }
 
     def put_parts(self, org: str, id: str, parts: Mapping[bytes, bytes]) -> None:
+        parts = {
+            name: self._cipher.encrypt(part, place_of("resource_parts", org, id, name))
+            for name, part in parts.items()
+        }
         self._sql.change_for(
             "INSERT OR REPLACE INTO onceward_resource_parts SELECT ?1, ?2, * FROM ({rows})",
             *(list(parts.items()), org, id),
         )
+
+    def _encrypted(self, org: str, id: str, document: bytes) -> bytes:
+        return self._cipher.encrypt(document, place_of("resources", org, id))
+
+    def _decrypted(self, org: str, id: str, document: bytes) -> bytes:
+        return self._cipher.decrypt(document, place_of("resources", org, id))

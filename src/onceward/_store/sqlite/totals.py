@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from onceward._store.cipher import Cipher
 from onceward._store.sqlite.sql import Sql
 from onceward._store.tables.totals import (
     FULL_ROW_BYTES,
@@ -11,6 +12,7 @@ from onceward._store.tables.totals import (
     TotalRow,
     row_of,
     starting_with,
+    stored_row,
 )
 
 _ROW = "SELECT id, name, day, known_at, voids, after, through, document"
@@ -39,8 +41,9 @@ AND NOT EXISTS (SELECT 1 FROM onceward_customer_names WHERE org = ?1 AND name = 
 
 
 class SqliteTotals:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: Sql, cipher: Cipher) -> None:
         self._sql = sql
+        self._cipher = cipher
 
     def mark(self, org: str, *, lock: bool = False) -> Mark:
         select = "SELECT position, erasures FROM onceward_totals_marks WHERE org = ?"
@@ -71,7 +74,7 @@ class SqliteTotals:
             )
         else:
             rows = self._for_names(f"{_ROW} {_OF_NAMES}", names, org, first, last)
-        return [row_of(*row) for row in rows]
+        return [row_of(self._cipher, org, row) for row in rows]
 
     def span(self, org: str, names: Collection[str], first: int, last: int) -> tuple[int, int]:
         select = f"SELECT min(after), max(through) {_OF_NAMES} GROUP BY org"
@@ -80,7 +83,10 @@ class SqliteTotals:
 
     def with_keys(self, org: str, keys: Collection[TotalKey], *, full: bool) -> list[TotalRow]:
         wanted = [(name.encode(), *rest) for name, *rest in keys]
-        return [row_of(*row) for row in self._sql.rows_for(_WITH_KEYS, wanted, org, full)]
+        return [
+            row_of(self._cipher, org, row)
+            for row in self._sql.rows_for(_WITH_KEYS, wanted, org, full)
+        ]
 
     def begun_before(
         self, org: str, names: Collection[str], position: int, limit: int
@@ -88,7 +94,7 @@ class SqliteTotals:
         select = f"{_ROW} FROM onceward_day_totals WHERE org = ? AND name = ? AND after < ? LIMIT ?"
         for name in names:
             if rows := self._sql.rows(select, org, name.encode(), position, limit):
-                return [row_of(*row) for row in rows]
+                return [row_of(self._cipher, org, row) for row in rows]
         return []
 
     def replace(self, org: str, old_ids: Collection[int], rows: Sequence[TotalRow]) -> None:
@@ -97,7 +103,7 @@ class SqliteTotals:
         )
         self._sql.change_for(
             "INSERT INTO onceward_day_totals SELECT NULL, ?1, * FROM ({rows})",
-            [(key.name.encode(), *key[1:], *rest) for _, key, *rest in rows],
+            [stored_row(self._cipher, org, row) for row in rows],
             org,
         )
 

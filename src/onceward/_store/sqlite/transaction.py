@@ -6,6 +6,7 @@ from typing import Self, TypeVar
 
 from onceward._store.cipher import NO_KEYS, Cipher
 from onceward._store.contract import Mode
+from onceward._store.encrypted_keys import encrypted_keys
 from onceward._store.sqlite.activity import SqliteActivity
 from onceward._store.sqlite.consumers import SqliteConsumers
 from onceward._store.sqlite.customers import SqliteCustomers
@@ -25,13 +26,13 @@ class SqliteTransaction:
         self.sql = sql
         self.cipher = cipher
         self._now: int | None = None
-        self.keys = SqliteKeys(sql)
-        self.events = SqliteEvents(sql, lambda: self.now)
+        self.keys = encrypted_keys(SqliteKeys(sql), cipher)
+        self.events = SqliteEvents(sql, cipher, lambda: self.now)
         self.customers = SqliteCustomers(sql)
-        self.resources = SqliteResources(sql)
+        self.resources = SqliteResources(sql, cipher)
         self.tokens = SqliteTokens(sql)
         self.activity = SqliteActivity(sql)
-        self.dead_letters = SqliteDeadLetters(sql)
+        self.dead_letters = SqliteDeadLetters(sql, cipher)
         self.consumers = SqliteConsumers(sql)
         self.jobs = SqliteJobs(sql, cipher)
 

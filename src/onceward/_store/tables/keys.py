@@ -18,6 +18,22 @@ Position = tuple[int, bytes]
 NEWEST: Position = (2**62, b"")
 
 
+#: Opens details that have a private part. No MessagePack begins with it.
+_TWO_PARTS = b"\xc1"
+
+
+def join_details(public: bytes, private: bytes) -> bytes:
+    """The private part is encrypted where the store is. The public one can be searched."""
+    return _TWO_PARTS + len(public).to_bytes(4) + public + private
+
+
+def split_details(details: bytes) -> tuple[bytes, bytes]:
+    if details[:1] != _TWO_PARTS:
+        return details, b""
+    end = 5 + int.from_bytes(details[1:5])
+    return details[5:end], details[end:]
+
+
 class Claim(Struct, gc=False):
     id: bytes
     org: str

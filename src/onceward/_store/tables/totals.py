@@ -1,7 +1,9 @@
 """Events added up by customer and day, so that a total need not read the events themselves."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
+
+from onceward._store.cipher import Cipher, place_of
 
 #: The name of the rows that cover a whole org. No event has it as its `customer_id`.
 WHOLE_ORG = ""
@@ -38,10 +40,18 @@ class Mark(NamedTuple):
     erasures: int
 
 
-def row_of(
-    id: int, name: bytes, day: int, known_at: int, voids: int, after: int, through: int, text: bytes
-) -> TotalRow:
-    return TotalRow(id, TotalKey(name.decode(), day, known_at, bool(voids)), after, through, text)
+def row_of(cipher: Cipher, org: str, stored: Sequence[Any]) -> TotalRow:
+    id, name, day, known_at, voids, after, through, document = stored
+    plain = cipher.decrypt(document, place_of("day_totals", org, name, day, known_at, through))
+    return TotalRow(id, TotalKey(name.decode(), day, known_at, bool(voids)), after, through, plain)
+
+
+def stored_row(cipher: Cipher, org: str, row: TotalRow) -> tuple[object, ...]:
+    """The columns that follow the id and org."""
+    name, day, known_at, voids = row.key
+    place = place_of("day_totals", org, name, day, known_at, row.through)
+    document = cipher.encrypt(row.document, place)
+    return name.encode(), day, known_at, voids, row.after, row.through, document
 
 
 def starting_with(prefix: str) -> tuple[bytes, bytes]:
