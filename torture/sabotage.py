@@ -4,8 +4,8 @@ import asyncio
 import os
 
 from onceward._core.events.window import INGEST
+from onceward._core.keys.commands import FINISH
 from onceward._core.keys.policy import KeyPolicy
-from onceward._core.keys.steps import FINISH
 from onceward._store.store import Store
 from onceward.events import IngestResult
 
@@ -22,17 +22,17 @@ def skip_owner_check():
     object.__setattr__(FINISH, "apply", finish)
 
 
-def _answer_early(early_step, answer):
+def _answer_early(early_command, answer):
     submit, pending = Store.submit, set()
 
     async def later(*arguments):
         await asyncio.sleep(0.2)
         await submit(*arguments)
 
-    async def submit_or_pretend(store, step, item, rows=0):
-        if step is not early_step:
-            return await submit(store, step, item, rows)
-        pending.add(task := asyncio.create_task(later(store, step, item, rows)))
+    async def submit_or_pretend(store, command, item, rows=0):
+        if command is not early_command:
+            return await submit(store, command, item, rows)
+        pending.add(task := asyncio.create_task(later(store, command, item, rows)))
         task.add_done_callback(pending.discard)
         return answer
 

@@ -21,8 +21,8 @@ from onceward._core.jobs.registry import Jobs
 from onceward._core.keys.atomic import Atomic
 from onceward._core.keys.decorator import Idempotent, StepDecorator
 from onceward._core.keys.engine import KeyEngine
-from onceward._core.keys.keeper import LeaseKeeper
 from onceward._core.keys.lapses import LapseWatch
+from onceward._core.keys.renewer import LeaseRenewer
 from onceward._core.mechanism import DEFAULT_ORG, check_org
 from onceward._core.meter import Meter, Metric
 from onceward._core.resources import Resources
@@ -94,14 +94,14 @@ class Onceward:
             *([Chore(self._report_gauges, _GAUGES_EVERY_SECONDS)] if on_metric else []),
         ]
         self._lapses = LapseWatch(self._store)
-        self._keeper = LeaseKeeper(self._store)
+        self._renewer = LeaseRenewer(self._store)
         self._orgs: dict[str, Onceward] = {DEFAULT_ORG: self}
         self._bind(DEFAULT_ORG)
 
     def _bind(self, org: str) -> None:
         shared = org, self._store, self._meter
         self.org_name = org
-        engine = KeyEngine(*shared, self._keeper)
+        engine = KeyEngine(*shared, self._renewer)
         self.idempotent = Idempotent(engine)
         self.step = StepDecorator(engine)
         self.atomic = Atomic(engine, self._store.backend, self._housekeeper.start)
@@ -147,7 +147,7 @@ class Onceward:
         await off_the_loop(self._close)
 
     def _close(self) -> None:
-        self._keeper.flush()
+        self._renewer.flush()
         self._housekeeper.stop()
         self._store.backend.close()
 

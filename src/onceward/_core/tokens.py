@@ -22,7 +22,7 @@ from onceward._core.mechanism import (
     writes,
 )
 from onceward._store.contract import Mode, Transaction
-from onceward._store.store import Step, Store
+from onceward._store.store import Command, Store
 from onceward._store.tables.tokens import TokenRow
 
 NO_REASON = "No reason was given."
@@ -76,7 +76,7 @@ def _look_up(tx: Transaction, hashes: list[bytes]) -> list[Token | None]:
 
 
 # Every request asks the store, so that a revocation takes effect at once. Grouping makes it cheap.
-_LOOK_UP = Step(_look_up, Mode.READ)
+_LOOK_UP = Command(_look_up, Mode.READ)
 
 
 async def token_with_hash(store: Store, hash: bytes) -> Token | None:

@@ -18,7 +18,7 @@ from onceward._core.keys.request import (
     key_id,
 )
 from onceward._store.contract import Mode, Transaction
-from onceward._store.store import Step
+from onceward._store.store import Command
 from onceward._store.tables.keys import KeyRecord, KeyTable
 
 NAMED, UNNAMED = "caller", "credentials"
@@ -80,4 +80,4 @@ def _clash(request: KeyRequest, records: list[KeyRecord]) -> OncewardError | Non
 
 
 #: Raises if the same key and request are on record with a caller where this has none, or without.
-CHECK_OTHER_SCOPES = Step(_clashes, Mode.READ)
+CHECK_OTHER_SCOPES = Command(_clashes, Mode.READ)

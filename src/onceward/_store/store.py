@@ -10,9 +10,9 @@ from typing import Any, Generic, TypeVar
 from onceward._base.errors import ConfigurationError, StoreUnavailable
 from onceward._base.forking import around_fork, notice_fork
 from onceward._base.waiting import running_loop
+from onceward._store.commit_queue import CommitQueue, Request
 from onceward._store.contract import Backend, FullBackend, Mode, Transaction, Transient
 from onceward._store.key_register import check_keys, register_key
-from onceward._store.lane import Lane, Request
 
 Item = TypeVar("Item")
 R = TypeVar("R")
@@ -33,7 +33,7 @@ MAX_SILENCE_SECONDS = 15.0
 
 
 @dataclass(frozen=True, eq=False)
-class Step(Generic[Item, R]):
+class Command(Generic[Item, R]):
     """Work that serves many callers' items at once.
 
     `apply` gives one result per item, in order; an exception in that list is raised to its caller
@@ -63,9 +63,9 @@ def _run_each_in_savepoint(tx: Transaction, works: list[Callable[[Transaction], 
     return results
 
 
-_READ = Step(_run_each, Mode.READ)
-_WRITE = Step(_run_each, Mode.ALONE)
-_WRITE_TOGETHER = Step(_run_each_in_savepoint, Mode.ALONE)
+_READ = Command(_run_each, Mode.READ)
+_WRITE = Command(_run_each, Mode.ALONE)
+_WRITE_TOGETHER = Command(_run_each_in_savepoint, Mode.ALONE)
 
 
 def _clock_skew() -> float:
@@ -86,8 +86,8 @@ class Store:
         self.cipher = backend.cipher
         self._has_the_keys = self._has_registered = False
         self._single_writer = isinstance(backend, FullBackend) and backend.single_writer
-        #: The step behind `write`. Over a network, savepoints would cost more than rare reruns.
-        self.write_step = _WRITE_TOGETHER if self._single_writer else _WRITE
+        #: The command behind `write`. Over a network, savepoints would cost more than rare reruns.
+        self.write_command = _WRITE_TOGETHER if self._single_writer else _WRITE
         self._on_commit = on_commit
         self._reset()
         around_fork(in_child=self._reset)
@@ -96,28 +96,32 @@ class Store:
         self._clock_skew = _clock_skew()
         #: On the monotonic clock, since when the store has answered with no failure or silence.
         self.steady_since = self._answered_at = float("-inf")
-        self._lanes: dict[Step[Any, Any], Lane] = {}
-        self._writer_lane = Lane(self._commit, width=1, max_weight=_MAX_GROUP_WEIGHT)
+        self._queues: dict[Command[Any, Any], CommitQueue] = {}
+        self._writer_queue = CommitQueue(self._commit, width=1, max_weight=_MAX_GROUP_WEIGHT)
 
-    async def submit(self, step: Step[Item, R], item: Item, rows: int = 0) -> R:
+    async def submit(self, command: Command[Item, R], item: Item, rows: int = 0) -> R:
         """Have the item served with whatever else is waiting. Returns once that is durable."""
         notice_fork()
-        request = Request(step, item, _REQUEST_WEIGHT + rows)
-        lane = self._lanes.get(step) or self._lanes.setdefault(step, self._lane_for(step))
+        request = Request(command, item, _REQUEST_WEIGHT + rows)
+        queue = self._queues.get(command) or self._queues.setdefault(
+            command, self._queue_for(command)
+        )
         if loop := running_loop():
-            await lane.submit(request, loop)
+            await queue.submit(request, loop)
         else:
-            lane.run(request)
+            queue.run(request)
         result: R | Exception = request.result
         if isinstance(result, Exception):
             raise result
         return result
 
-    def submit_all(self, step: Step[Item, R], items: list[Item]) -> list[R | Exception]:
+    def submit_all(self, command: Command[Item, R], items: list[Item]) -> list[R | Exception]:
         """For a thread of ours with a backlog: block until all are served, in few groups."""
-        requests = [Request(step, item, _REQUEST_WEIGHT) for item in items]
-        lane = self._lanes.get(step) or self._lanes.setdefault(step, self._lane_for(step))
-        lane.enter(requests)
+        requests = [Request(command, item, _REQUEST_WEIGHT) for item in items]
+        queue = self._queues.get(command) or self._queues.setdefault(
+            command, self._queue_for(command)
+        )
+        queue.enter(requests)
         for request in requests:
             request.waiter.block()
         return [request.result for request in requests]
@@ -127,8 +131,8 @@ class Store:
         return result
 
     async def write(self, work: Callable[[Transaction], R]) -> R:
-        """Commit all of the work or none. Like a step, it may be run again after a rollback."""
-        result: R = await self.submit(self.write_step, work)
+        """Commit all of the work or none. Like a command, it may be run again after a rollback."""
+        result: R = await self.submit(self.write_command, work)
         return result
 
     async def check_keys(self) -> None:
@@ -137,20 +141,22 @@ class Store:
             await self.read(lambda tx: None)
 
     def once_settled(self, action: Callable[[], object]) -> None:
-        """From inside a step: do this once, when the step will not be run again."""
+        """From inside a command: do this once, when the command will not be run again."""
         _actions.get().append(action)
 
-    def _lane_for(self, step: Step[Any, Any]) -> Lane:
-        if self._single_writer and step.mode is not Mode.READ:
-            return self._writer_lane
+    def _queue_for(self, command: Command[Any, Any]) -> CommitQueue:
+        if self._single_writer and command.mode is not Mode.READ:
+            return self._writer_queue
         # A store that holds only keys cannot roll back, so a failed group could not be run apart.
-        if step is _READ or (step.mode is Mode.ALONE and not isinstance(self.backend, FullBackend)):
-            return Lane(self._commit, width=_WIDE, max_weight=1)
-        if step.mode is Mode.ALONE:
-            return Lane(self._commit, width=_WIDE, max_weight=_SHARED_GROUP_WEIGHT)
-        if step.overlaps:  # One group is prepared in Python while the server works on the other.
-            return Lane(self._commit, width=2, max_weight=_OVERLAPPING_GROUP_WEIGHT)
-        return Lane(self._commit, width=1, max_weight=_MAX_GROUP_WEIGHT)
+        if command is _READ or (
+            command.mode is Mode.ALONE and not isinstance(self.backend, FullBackend)
+        ):
+            return CommitQueue(self._commit, width=_WIDE, max_weight=1)
+        if command.mode is Mode.ALONE:
+            return CommitQueue(self._commit, width=_WIDE, max_weight=_SHARED_GROUP_WEIGHT)
+        if command.overlaps:  # One group is prepared in Python while the server works on the other.
+            return CommitQueue(self._commit, width=2, max_weight=_OVERLAPPING_GROUP_WEIGHT)
+        return CommitQueue(self._commit, width=1, max_weight=_MAX_GROUP_WEIGHT)
 
     def _commit(self, group: list[Request]) -> bool:
         started = time.monotonic()
@@ -158,7 +164,7 @@ class Store:
         _actions.set(actions)
         try:
             self._notice_restore()
-            self._mind_encryption(group[0].step.mode)
+            self._mind_encryption(group[0].command.mode)
             if len(group) == 1:
                 self._run_alone(group[0])
             else:
@@ -202,24 +208,24 @@ class Store:
     def _run_alone(self, request: Request) -> None:
         def apply(tx: Transaction) -> None:
             _actions.get().clear()
-            [request.result] = request.step.apply(tx, [request.item])
+            [request.result] = request.command.apply(tx, [request.item])
 
-        self._run(request.step.mode, apply)
+        self._run(request.command.mode, apply)
 
     def _run_together(self, group: list[Request]) -> None:
-        by_step: dict[Step[Any, Any], list[Request]] = defaultdict(list)
+        by_command: dict[Command[Any, Any], list[Request]] = defaultdict(list)
         for request in group:
-            by_step[request.step].append(request)
+            by_command[request.command].append(request)
 
         def apply(tx: Transaction) -> None:
             _actions.get().clear()
-            for step, requests in by_step.items():
-                results = step.apply(tx, [request.item for request in requests])
+            for command, requests in by_command.items():
+                results = command.apply(tx, [request.item for request in requests])
                 for request, result in zip(requests, results, strict=True):
                     request.result = result
 
-        mode = group[0].step.mode
-        if len(by_step) > 1 or mode is Mode.ALONE:
+        mode = group[0].command.mode
+        if len(by_command) > 1 or mode is Mode.ALONE:
             self.backend.run(Mode.SHARED, apply)
         else:
             self._run(mode, apply)

@@ -15,21 +15,21 @@ from onceward._base.waiting import run_blocking
 from onceward._core.housekeeping import Housekeeper
 from onceward._core.instance import internals
 from onceward._core.mechanism import within
-from onceward._store import lane
+from onceward._store import commit_queue
 from onceward._store.contract import Mode, Transient
-from onceward._store.store import Step
+from onceward._store.store import Command
 from tests.support.processes import eventually
 
 
 class Doubling:
-    """A step that notes its groups, and can be held in mid-commit."""
+    """A command that notes its groups, and can be held in mid-commit."""
 
     def __init__(self):
         self.groups = []
         self.threads = []
         self.go = threading.Event()
         self.go.set()
-        self.step = Step(self._apply, Mode.GROUP)
+        self.command = Command(self._apply, Mode.GROUP)
 
     def _apply(self, tx, numbers):
         self.groups.append(numbers)
@@ -42,7 +42,7 @@ class Doubling:
 async def test_one_turn_of_the_loop_shares_a_commit(once):
     doubling = Doubling()
     results = await asyncio.gather(
-        *(internals(once).store.submit(doubling.step, n) for n in range(64))
+        *(internals(once).store.submit(doubling.command, n) for n in range(64))
     )
     assert results == [2 * n for n in range(64)]
     assert doubling.groups == [list(range(64))]
@@ -69,23 +69,25 @@ async def test_a_turn_that_is_long_beside_a_commit_starts_one_early(
             if number == first_size:
                 eventually(lambda: groups)
             clock.now += 0.001
-            futures.append(queue.submit(lane.Request(step, number, 1), asyncio.get_running_loop()))
+            futures.append(
+                queue.submit(commit_queue.Request(command, number, 1), asyncio.get_running_loop())
+            )
         turn_ended.set()
         await asyncio.gather(*futures)
         eventually(lambda: not queue._committing)
         return groups
 
     clock = SimpleNamespace(now=0.0, sleep=time.sleep, monotonic=lambda: clock.now)
-    monkeypatch.setattr(lane, "time", clock)
-    step, turn_ended, groups = Step(None, mode), threading.Event(), []
-    queue = lane.Lane(commit, width=1, max_weight=1000)
+    monkeypatch.setattr(commit_queue, "time", clock)
+    command, turn_ended, groups = Command(None, mode), threading.Event(), []
+    queue = commit_queue.CommitQueue(commit, width=1, max_weight=1000)
     assert await turn(64) == [64]
     assert await turn(sizes[0]) == sizes
 
 
 def test_a_lone_blocking_caller_commits_on_its_own_thread(once):
     doubling = Doubling()
-    assert run_blocking(internals(once).store.submit(doubling.step, 2)) == 4
+    assert run_blocking(internals(once).store.submit(doubling.command, 2)) == 4
     assert doubling.threads == [threading.current_thread()]
 
 
@@ -93,13 +95,13 @@ def test_threads_that_arrive_during_a_commit_share_the_next(once):
     doubling = Doubling()
     doubling.go.clear()
     with ThreadPoolExecutor(9) as pool:
-        first = pool.submit(run_blocking, internals(once).store.submit(doubling.step, 0))
+        first = pool.submit(run_blocking, internals(once).store.submit(doubling.command, 0))
         eventually(lambda: doubling.groups)
         rest = [
-            pool.submit(run_blocking, internals(once).store.submit(doubling.step, n))
+            pool.submit(run_blocking, internals(once).store.submit(doubling.command, n))
             for n in range(1, 9)
         ]
-        eventually(lambda: len(internals(once).store._lanes[doubling.step]._waiting) >= 8)
+        eventually(lambda: len(internals(once).store._queues[doubling.command]._waiting) >= 8)
         doubling.go.set()
         assert [call.result() for call in [first, *rest]] == [2 * n for n in range(9)]
     assert [sorted(group) for group in doubling.groups] == [[0], list(range(1, 9))]
@@ -107,8 +109,8 @@ def test_threads_that_arrive_during_a_commit_share_the_next(once):
 
 @pytest.mark.anyio
 async def test_one_bad_item_does_not_fail_its_group(once):
-    step = Doubling().step
-    calls = (internals(once).store.submit(step, item) for item in (1, None, 3))
+    command = Doubling().command
+    calls = (internals(once).store.submit(command, item) for item in (1, None, 3))
     first, bad, last = await asyncio.gather(*calls, return_exceptions=True)
     assert (first, type(bad), last) == (2, TypeError, 6)
 
@@ -148,13 +150,13 @@ async def test_a_write_sees_those_before_it_in_its_group(once):
 
 @pytest.mark.anyio
 async def test_a_full_queue_refuses_at_once_and_recovers(once, monkeypatch):
-    monkeypatch.setattr(lane, "MAX_WAITING", 10)
-    step = Doubling().step
-    calls = (internals(once).store.submit(step, n) for n in range(15))
+    monkeypatch.setattr(commit_queue, "MAX_WAITING", 10)
+    command = Doubling().command
+    calls = (internals(once).store.submit(command, n) for n in range(15))
     results = await asyncio.gather(*calls, return_exceptions=True)
     assert results[:10] == [2 * n for n in range(10)]
     assert {type(result) for result in results[10:]} == {Overloaded}
-    assert await internals(once).store.submit(step, 1) == 2
+    assert await internals(once).store.submit(command, 1) == 2
 
 
 @pytest.mark.anyio
@@ -194,7 +196,7 @@ async def test_claims_that_landed_unanswered_and_then_waited_too_long_are_withdr
             return result
         if not cut.is_set():  # Only once, or another thread could do this after the outage.
             cut.set()
-            outage.setattr(lane, "MAX_WAIT_SECONDS", -1)
+            outage.setattr(commit_queue, "MAX_WAIT_SECONDS", -1)
         raise Transient("The connection was cut.")
 
     charged, cut, backend = [], threading.Event(), internals(keys_once).store.backend

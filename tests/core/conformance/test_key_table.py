@@ -10,7 +10,7 @@ A, B = b"aaaaaa" + b"\x00" * 10, b"bbbbbb" + b"\xff" * 10
 
 
 class Table:
-    """Runs each call on its own, as a step would."""
+    """Runs each call on its own, as a command would."""
 
     def __init__(self, backend):
         self._backend = backend

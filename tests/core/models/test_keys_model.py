@@ -99,7 +99,7 @@ class KeysMachine(StoreMachine):
         outcome = Outcome(ending if isinstance(ending, int) else 200, [], b"%d" % self.now)
         if ending == "cancel":
             attempt.abandon()
-            self.once._keeper.flush()
+            self.once._renewer.flush()
         else:
             if ending == "release":
                 attempt.release()

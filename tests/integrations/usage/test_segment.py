@@ -15,7 +15,7 @@ from onceward._base.waiting import run_blocking
 from onceward._core.instance import internals
 from onceward._integrations.segment.delivery import DELIVER, Delivery
 from onceward._store.contract import Mode
-from onceward._store.store import Step
+from onceward._store.store import Command
 from tests.integrations.usage.events import NOON, event, ids, stamp
 from tests.support.processes import TOKEN, serve
 
@@ -147,7 +147,7 @@ def test_events_and_dead_letters_commit_together(url, once):
     calls = [track(f"{n}", timestamp=stamp(days=-40 * (n % 2))) for n in range(200)]
     with pytest.raises(RuntimeError):
         run_blocking(
-            internals(once).store.submit(Step(deliver_then_fail, Mode.GROUP), delivery(calls))
+            internals(once).store.submit(Command(deliver_then_fail, Mode.GROUP), delivery(calls))
         )
     assert (once.events.read().events, once.events.dead_letters()) == ([], [])
 

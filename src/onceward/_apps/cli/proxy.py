@@ -10,7 +10,7 @@ from onceward._apps.cli.options import Host, Port, StoreUrl, Workers, open_store
 from onceward._apps.runtime.listening import address, listen
 from onceward._base.waiting import run_blocking
 from onceward._core.instance import DEFAULT_URL, internals
-from onceward._core.keys.steps import SWEEP
+from onceward._core.keys.commands import SWEEP
 
 app = typer.Typer()
 

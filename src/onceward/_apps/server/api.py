@@ -80,7 +80,7 @@ class Api:
             async def handler(call: Call) -> Work[Any] | Outcome:
                 work = _bound(plain, call, await call.digest(reader.parse))
                 if writes or call.head.key() is not None:
-                    return Work(internals(call.once).store.write_step, work, render)
+                    return Work(internals(call.once).store.write_command, work, render)
                 return render(await internals(call.once).store.read(work))
 
             self._add("POST", path, handler, plain, takes, by_bearer_token, scope)

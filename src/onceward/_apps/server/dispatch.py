@@ -66,7 +66,7 @@ class Dispatcher:
         if isinstance(work, Outcome):
             return work
         if (key := call.head.key()) is None:
-            result = await internals(once).store.submit(work.step, work.item, work.rows)
+            result = await internals(once).store.submit(work.command, work.item, work.rows)
             return _committed(work, result, work.render(result))
         request = KeyRequest(("server", "", key), await call.fingerprint())
         ran = await run_once(

@@ -11,7 +11,7 @@ from onceward._core.keys.engine import new_owner
 from onceward._core.keys.journal import steps_org, steps_prefix
 from onceward._core.keys.outcome import MAX_RESULT_BYTES, RELEASED, Outcome, encode_outcome
 from onceward._core.keys.outlines import check_fits
-from onceward._core.keys.stepping import FOR_GOOD_MS
+from onceward._core.keys.steps import FOR_GOOD_MS
 from onceward._store.contract import Transaction
 from onceward._store.tables.keys import Claim, Completion, KeyRow, Lease
 

@@ -7,7 +7,7 @@ from onceward._base.waiting import run_blocking
 from onceward._core.admin.counters import Counters
 from onceward._core.events.sweeping import EventSweeper
 from onceward._core.jobs.upkeep import JobUpkeep
-from onceward._core.keys.steps import SWEEP
+from onceward._core.keys.commands import SWEEP
 from onceward._core.mechanism import DEFAULT_ORG
 from onceward._core.meter import Meter
 from onceward._store.contract import FullBackend

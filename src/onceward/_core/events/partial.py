@@ -9,7 +9,7 @@ from onceward._core.events.window import WINDOW_MS, count_ingested, ingest, outs
 from onceward._core.mechanism import Mechanism
 from onceward._core.meter import Meter
 from onceward._store.contract import Mode, Transaction
-from onceward._store.store import Step
+from onceward._store.store import Command
 
 
 class PartialResult(IngestResult, frozen=True):
@@ -46,7 +46,7 @@ def ingest_partly(
     return results
 
 
-INGEST_PARTLY = Step(ingest_partly, Mode.GROUP)
+INGEST_PARTLY = Command(ingest_partly, Mode.GROUP)
 
 
 def _refusals(tx: Transaction, org: str, batch: Batch, max_age_ms: int) -> dict[int, str]:

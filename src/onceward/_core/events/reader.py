@@ -25,7 +25,7 @@ from onceward._core.mechanism import (
     writes,
 )
 from onceward._store.contract import Mode, Transaction
-from onceward._store.store import Step
+from onceward._store.store import Command
 from onceward._store.tables.events import Chunk
 
 MAX_CONSUMER_LENGTH = 255
@@ -52,7 +52,7 @@ def _heads(tx: Transaction, orgs: list[str]) -> list[int]:
 
 
 #: Readers who wait on one feed share a statement.
-_HEAD = Step(_heads, Mode.READ)
+_HEAD = Command(_heads, Mode.READ)
 
 
 class FeedReader(Mechanism):

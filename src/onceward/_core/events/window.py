@@ -12,7 +12,7 @@ from onceward._core.events.conflicts import Comparison
 from onceward._core.events.model import Event, IngestResult
 from onceward._core.meter import Meter
 from onceward._store.contract import Mode, Transaction
-from onceward._store.store import Step
+from onceward._store.store import Command
 from onceward._store.tables.events import CHUNK_BYTES, CHUNK_EVENTS, Draft, Located
 
 WINDOW_MS = 34 * DAY_MS
@@ -33,7 +33,7 @@ def ingest(
     return [results[place] for place in range(len(items))]
 
 
-INGEST = Step(ingest, Mode.GROUP, overlaps=True)
+INGEST = Command(ingest, Mode.GROUP, overlaps=True)
 
 
 def count_ingested(meter: Meter, org: str, result: IngestResult) -> None:

@@ -11,7 +11,7 @@ from onceward._base.times import DAY_MS
 from onceward._core import audit
 from onceward._core.jobs.wire import job_body
 from onceward._store.contract import Mode, Transaction
-from onceward._store.store import Step
+from onceward._store.store import Command
 from onceward._store.tables.jobs import (
     BATCH_BYTES,
     NULL,
@@ -231,5 +231,5 @@ class Refusal(Exception):
         self.error = error
 
 
-#: Every write to jobs. One step, so that a process's submitters and workers share their commits.
-CHANGE = Step(_apply_all, Mode.GROUP)
+#: Every write to jobs. One command, so that a process's submitters and workers share their commits.
+CHANGE = Command(_apply_all, Mode.GROUP)

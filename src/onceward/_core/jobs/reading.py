@@ -8,7 +8,7 @@ from onceward._core.jobs.request import is_name
 from onceward._core.jobs.wire import job_body, public_response, with_payload
 from onceward._core.mechanism import Page
 from onceward._store.contract import Mode, Transaction
-from onceward._store.store import Step
+from onceward._store.store import Command
 from onceward._store.tables.events import PAGE_BYTES
 from onceward._store.tables.jobs import JobRecord, RepositoryRecord, ResponseRecord
 
@@ -84,5 +84,5 @@ def _look_up(tx: Transaction, asked: list[tuple[str, str, str]]) -> list[Found |
     return [found.get(name) for name in asked]
 
 
-#: Finds a job by org, repository and id. A step, so that many waiters share one query.
-LOOK_UP = Step(_look_up, Mode.READ)
+#: Finds a job by org, repository and id. A command, so that many waiters share one query.
+LOOK_UP = Command(_look_up, Mode.READ)

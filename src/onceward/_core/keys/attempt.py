@@ -6,16 +6,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from onceward._base.errors import OncewardError, OutcomeUnknown, StoreUnavailable
+from onceward._core.keys.commands import AMEND, FINISH, RELEASE, STOP, Withdrawal
 from onceward._core.keys.details import Details, add_notes, decode_details, encode_details
 from onceward._core.keys.journal import Journal
-from onceward._core.keys.keeper import LeaseKeeper
 from onceward._core.keys.outcome import Outcome, encode_outcome
 from onceward._core.keys.policy import KeyPolicy
+from onceward._core.keys.renewer import LeaseRenewer
 from onceward._core.keys.request import KeyRequest
-from onceward._core.keys.steps import AMEND, FINISH, RELEASE, STOP, Withdrawal
 from onceward._core.keys.warnings import warn_unknown
 from onceward._core.keys.work import RERUN, Guarded, Halt, Trouble, current, guarded
-from onceward._store.store import Step, Store
+from onceward._store.store import Command, Store
 from onceward._store.tables.keys import Claim, Completion
 
 __all__ = ["RERUN", "Attempt", "Guarded", "completion", "current", "guarded", "too_late_to_rerun"]
@@ -44,7 +44,7 @@ class Attempt(Guarded):
     """
 
     __slots__ = (
-        *("_journal", "_keeper", "_last_write", "_store", "age_ms", "begun", "claim", "ended"),
+        *("_journal", "_renewer", "_last_write", "_store", "age_ms", "begun", "claim", "ended"),
         *("may_hold", "policy", "replaced", "request"),
     )
 
@@ -54,7 +54,7 @@ class Attempt(Guarded):
         claim: Claim,
         policy: KeyPolicy,
         store: Store,
-        keeper: LeaseKeeper,
+        renewer: LeaseRenewer,
     ) -> None:
         Guarded.__init__(self, request.label[2], claim.id + claim.fingerprint)
         self.request = request
@@ -69,9 +69,9 @@ class Attempt(Guarded):
         self.replaced: Details | None = None
         self.age_ms = 0
         self._store = store
-        self._keeper = keeper
+        self._renewer = renewer
         self._journal: Journal | None = None
-        self._last_write: tuple[Step[Any, bool], object] | None = None
+        self._last_write: tuple[Command[Any, bool], object] | None = None
 
     @property
     def recovering(self) -> bool:
@@ -116,7 +116,7 @@ class Attempt(Guarded):
                 log.warning(
                     "An attempt outlived its lease and lost its key. It may have run twice."
                 )
-            self._keeper.drop(self.claim.owner)
+            self._renewer.drop(self.claim.owner)
             self.may_hold = False
         except OncewardError as error:  # The work is done, so its caller gets the result.
             log.warning("An outcome is not stored yet, and will be resent: %s", error)
@@ -124,22 +124,22 @@ class Attempt(Guarded):
             self.abandon()
 
     def abandon(self, cause: str = "The work was interrupted.") -> None:
-        """Leave the key to the keeper: unknown if the work stopped midway. Does not wait."""
+        """Leave the key to the renewer: unknown if the work stopped midway. Does not wait."""
         self.ended = True
         if not self.may_hold:
             return
-        self._keeper.drop(self.claim.owner)
+        self._renewer.drop(self.claim.owner)
         if self._last_write:
-            self._keeper.owe(*self._last_write)
+            self._renewer.owe(*self._last_write)
         elif self.begun:
-            self._keeper.owe(*self._stop(cause))
+            self._renewer.owe(*self._stop(cause))
         else:
             if self.replaced:
                 self.claim.details = encode_details(self.replaced)
-            self._keeper.withdraw(Withdrawal(self.claim, restores=self.replaced is not None))
+            self._renewer.withdraw(Withdrawal(self.claim, restores=self.replaced is not None))
         self.may_hold = False
 
-    async def _write_after_steps(self, outcome: Outcome) -> tuple[Step[Any, bool], object]:
+    async def _write_after_steps(self, outcome: Outcome) -> tuple[Command[Any, bool], object]:
         journal = self._open_journal()
         if not self._inside and not await journal.drain():
             return self._stop("The work ended while one of its steps was still running.")
@@ -168,7 +168,7 @@ class Attempt(Guarded):
     def _resumes_after(self, halt: Halt) -> bool:
         return halt.trouble is Trouble.PASSING and self.policy.reruns
 
-    def _stop(self, cause: str, *, awaits_retry: bool = False) -> tuple[Step[Any, bool], object]:
+    def _stop(self, cause: str, *, awaits_retry: bool = False) -> tuple[Command[Any, bool], object]:
         self._change_details(cause=cause, awaits_retry=awaits_retry)
         if not awaits_retry and not self._inside:
             warn_unknown(self.claim.org, self.claim.label, decode_details(self.claim.details))

@@ -23,7 +23,7 @@ from onceward._core.keys.nesting import nested
 from onceward._core.keys.policy import KeyOptions, KeyPolicy, OnCrash
 from onceward._core.keys.request import MAX_KEY_LENGTH, KeyRequest
 from onceward._core.keys.results import NOT_STORED, Results
-from onceward._core.keys.stepping import (
+from onceward._core.keys.steps import (
     StepAttempt,
     check_step_name,
     enclosing_work,

@@ -10,12 +10,13 @@ from onceward._base import waiting
 from onceward._base.errors import Conflict, InProgress, OncewardError, OutcomeUnknown, Overloaded
 from onceward._base.tracing import trace_id
 from onceward._core.keys.attempt import Attempt, too_late_to_rerun
+from onceward._core.keys.commands import CLAIM
 from onceward._core.keys.details import Details, decode_details, encode_details, this_process
 from onceward._core.keys.journal import Journal, Place, place_of, read_steps
-from onceward._core.keys.keeper import LeaseKeeper
 from onceward._core.keys.lapses import Lapse, declare_lost, let_owner_renew
 from onceward._core.keys.outcome import RELEASED, Outcome, encode_outcome
 from onceward._core.keys.policy import KeyPolicy
+from onceward._core.keys.renewer import LeaseRenewer
 from onceward._core.keys.request import (
     KeyRequest,
     Standing,
@@ -24,8 +25,7 @@ from onceward._core.keys.request import (
     judge,
     key_id,
 )
-from onceward._core.keys.stepping import StepAttempt
-from onceward._core.keys.steps import CLAIM
+from onceward._core.keys.steps import StepAttempt
 from onceward._core.keys.warnings import warn_refused
 from onceward._core.keys.work import Guarded
 from onceward._core.mechanism import Mechanism
@@ -47,9 +47,9 @@ def new_owner() -> int:
 
 
 class KeyEngine(Mechanism):
-    def __init__(self, org: str, store: Store, meter: Meter, keeper: LeaseKeeper) -> None:
+    def __init__(self, org: str, store: Store, meter: Meter, renewer: LeaseRenewer) -> None:
         super().__init__(org, store, meter)
-        self._keeper = keeper
+        self._renewer = renewer
         self._waiters: dict[bytes, set[int]] = {}
 
     def new_claim(self, request: KeyRequest, policy: KeyPolicy) -> Claim:
@@ -69,7 +69,7 @@ class KeyEngine(Mechanism):
         )
 
     def new_attempt(self, request: KeyRequest, policy: KeyPolicy) -> Attempt:
-        return Attempt(request, self.new_claim(request, policy), policy, self._store, self._keeper)
+        return Attempt(request, self.new_claim(request, policy), policy, self._store, self._renewer)
 
     def new_step_claim(
         self, request: KeyRequest, policy: KeyPolicy, journal: Journal, place: Place
@@ -82,7 +82,7 @@ class KeyEngine(Mechanism):
         self, request: KeyRequest, policy: KeyPolicy, work: Guarded, journal: Journal, place: Place
     ) -> StepAttempt:
         claim = self.new_step_claim(request, policy, journal, place)
-        attempt = StepAttempt(request, claim, policy, self._store, self._keeper)
+        attempt = StepAttempt(request, claim, policy, self._store, self._renewer)
         attempt.join(work, journal, place)
         return attempt
 
@@ -109,7 +109,7 @@ class KeyEngine(Mechanism):
             if isinstance(attempt, StepAttempt):
                 attempt.refused(error)
             raise
-        self._keeper.hold(attempt.claim, policy.deadline_ms)
+        self._renewer.hold(attempt.claim, policy.deadline_ms)
         if policy.takes_over_unknown:
             attempt.reruns_for_ms = max(attempt.reruns_for_ms, policy.rerun_within_ms)
         return None

@@ -7,12 +7,12 @@ from msgspec import Struct
 
 from onceward._base import waiting
 from onceward._base.errors import InProgress
+from onceward._core.keys.commands import RENEW
 from onceward._core.keys.details import decode_details, encode_details
-from onceward._core.keys.keeper import RENEWALS_PER_LEASE
-from onceward._core.keys.steps import RENEW
+from onceward._core.keys.renewer import RENEWALS_PER_LEASE
 from onceward._core.keys.warnings import warn_unknown
 from onceward._store.contract import Mode, Transaction
-from onceward._store.store import MAX_SILENCE_SECONDS, Step, Store
+from onceward._store.store import MAX_SILENCE_SECONDS, Command, Store
 from onceward._store.tables.keys import Claim, KeyScan, Lease
 
 _SHORTEST_CHANCE_SECONDS = 0.5
@@ -75,7 +75,7 @@ def _declare(tx: Transaction, lapses: list[Lapse]) -> list[bytes | None]:
     return declared
 
 
-_DECLARE = Step(_declare, Mode.STATEMENTS)
+_DECLARE = Command(_declare, Mode.STATEMENTS)
 
 
 class LapseWatch:

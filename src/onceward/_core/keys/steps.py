@@ -1,98 +1,138 @@
-"""The writes to keys, each serving a whole group of callers."""
+"""An attempt at one step, and what its end means for the work around it."""
 
-from collections.abc import Sequence
+import copy
+from functools import lru_cache
 
-from msgspec import Struct
+from onceward._base.errors import ConfigurationError, KeyReused, OncewardError, OutcomeUnknown
+from onceward._base.fingerprint import digest
+from onceward._base.times import DAY_MS
+from onceward._base.waiting import operation
+from onceward._core.keys.attempt import Attempt
+from onceward._core.keys.commands import FINISH, RELEASE
+from onceward._core.keys.details import Details, Note, decode_details
+from onceward._core.keys.journal import INSIDE, Journal, Place
+from onceward._core.keys.policy import KeyPolicy
+from onceward._core.keys.request import MAX_KEY_LENGTH, KeyRequest
+from onceward._core.keys.work import Guarded, Trouble, guarded
+from onceward._core.mechanism import check_text
 
-from onceward._store.contract import Mode, Transaction
-from onceward._store.store import Step
-from onceward._store.tables.keys import Claim, Completion, KeyRecord, Lease
-
-
-class Withdrawal(Struct, gc=False):
-    """It queues with the claims, so that it cannot overtake the one that it undoes."""
-
-    claim: Claim
-    #: The claim took over unfinished work, which must not be forgotten.
-    restores: bool
-
-
-def claim_keys(tx: Transaction, claims: list[Claim]) -> list[KeyRecord | bool]:
-    if len(claims) == 1:
-        return tx.keys.claim(claims)
-    # One claim speaks for each key. A takeover goes first, or waiters could crowd it out for ever.
-    speakers = {claim.id: claim for claim in reversed(claims)}
-    if len(speakers) == len(claims):
-        return tx.keys.claim(claims)
-    speakers |= {c.id: c for c in claims if c.replaces_lapsed or c.replaces_done}
-    answers = dict(zip(speakers, tx.keys.claim(list(speakers.values())), strict=True))
-    results = []
-    for claim in claims:
-        speaker, answer = speakers[claim.id], answers[claim.id]
-        if answer is True and speaker is not claim:
-            answer = KeyRecord(
-                speaker.fingerprint,
-                speaker.credentials,
-                speaker.owner,
-                None,
-                False,
-                details=speaker.details,
-            )
-        results.append(answer)
-    return results
+#: Until the work's own key is finished.
+FOR_GOOD_MS = 36_500 * DAY_MS
 
 
-def _claim_or_withdraw(
-    tx: Transaction, items: list[Claim | Withdrawal]
-) -> Sequence[KeyRecord | bool]:
-    """A withdrawal is told whether its claim had landed."""
-    claims = [item for item in items if type(item) is Claim]
-    answers = claim_keys(tx, claims) if claims else []
-    if len(claims) == len(items):
-        return answers
-    withdrawals = [item for item in items if isinstance(item, Withdrawal)]
-    claimed = iter(answers)
-    stopped = iter(_stop(tx, [each.claim for each in withdrawals if each.restores]))
-    released = iter(_release(tx, [each.claim for each in withdrawals if not each.restores]))
-    return [
-        next(claimed if isinstance(item, Claim) else stopped if item.restores else released)
-        for item in items
-    ]
+def check_step_name(name: str) -> str:
+    if "#" in check_text("The step's name", name, MAX_KEY_LENGTH) or INSIDE in name:
+        raise ConfigurationError(f"A step's name may hold neither '#' nor {INSIDE!r}: {name!r}.")
+    return name
 
 
-def _stop(tx: Transaction, claims: list[Claim]) -> list[bool]:
-    amended = _amend(tx, claims)
-    if claims:
-        tx.keys.renew([Lease(claim.id, claim.owner, 0) for claim in claims])
-    return amended
+@lru_cache(maxsize=4096)
+def step_policy(own: KeyPolicy, of_work: KeyPolicy) -> KeyPolicy:
+    """A step says what follows a crash inside it. Its times are those of its work."""
+    policy = copy.copy(own)
+    policy.lease_ms, policy.wait_ms = of_work.lease_ms, of_work.wait_ms
+    policy.deadline_ms, policy.rerun_within_ms = of_work.deadline_ms, of_work.rerun_within_ms
+    policy.retention_ms = FOR_GOOD_MS
+    return policy
 
 
-def _finish(tx: Transaction, completions: list[Completion]) -> list[bool]:
-    return tx.keys.finish(completions)
+def step_request(
+    journal: Journal, place: Place, fingerprint: bytes, outline: bytes | None
+) -> KeyRequest:
+    details = Details(returns=outline, order=journal.calls)
+    return KeyRequest(("step", place.name, str(place.number)), fingerprint, details=details)
 
 
-def _renew(tx: Transaction, lists: list[list[Lease]]) -> list[None]:
-    tx.keys.renew([lease for leases in lists for lease in leases])
-    return [None] * len(lists)
+def enclosing_work(name: str) -> Guarded:
+    if (work := guarded.get()) is None:
+        raise ConfigurationError(
+            f"The step {name!r} was called outside guarded work. Call it from a function under "
+            "@once.idempotent, a guarded request or a job's handler. In a new thread, run it "
+            "with contextvars.copy_context().run."
+        )
+    if isinstance(work, Attempt) and work.ended:
+        raise ConfigurationError(
+            f"The step {name!r} was called after its work had ended, so it did not run. "
+            "Wait for every step before the work returns."
+        )
+    return work
 
 
-def _amend(tx: Transaction, claims: list[Claim]) -> list[bool]:
-    return [tx.keys.amend(claim.id, claim.owner, claim.details) for claim in claims]
+async def take_place(work: Guarded, journal: Journal, name: str, fingerprint: bytes) -> Place:
+    try:
+        place = await journal.take(work._inside + name, fingerprint)
+    except OncewardError as error:
+        report_refusal(work, Place(name, 0), error)
+        raise
+    if work._halts:
+        work._halts = {at: halt for at, halt in work._halts.items() if at != place}
+    return place
 
 
-def _release(tx: Transaction, claims: list[Claim]) -> list[bool]:
-    return tx.keys.release_all([(claim.id, claim.owner) for claim in claims]) if claims else []
+def report_refusal(work: Guarded, place: Place, error: OncewardError) -> None:
+    """The step was not let in."""
+    step = f"The step {str(place) if place.number else place.name!r}"
+    if isinstance(error, KeyReused):
+        work._halt(place, Trouble.BLOCKING, f"{step} had other arguments than before.")
+    elif isinstance(error, OutcomeUnknown):
+        work._halt(place, Trouble.BLOCKING, f"{step} may or may not have taken effect.")
+    elif error.retryable:
+        work._halt(place, Trouble.PASSING, f"{step} could not start: {type(error).__name__}.")
 
 
-def _sweep(tx: Transaction, limits: list[int]) -> list[int]:
-    return [tx.keys.sweep(limit) for limit in limits]
+def seed_of(work: Guarded, place: Place, fingerprint: bytes) -> bytes:
+    return digest(work._seed, place.name, place.number, fingerprint)
 
 
-CLAIM = Step(_claim_or_withdraw, Mode.STATEMENTS)
-FINISH = Step(_finish, Mode.STATEMENTS)
-RENEW = Step(_renew, Mode.STATEMENTS)
-AMEND = Step(_amend, Mode.STATEMENTS)
-#: Keeps the claim's details, and lets its lease lapse at once.
-STOP = Step(_stop, Mode.STATEMENTS)
-RELEASE = Step(_release, Mode.STATEMENTS)
-SWEEP = Step(_sweep, Mode.STATEMENTS)
+class StepAttempt(Attempt):
+    __slots__ = ("_inside", "_may_come_again", "_place", "_work", "raised")
+
+    def join(self, work: Guarded, journal: Journal, place: Place) -> None:
+        self.key, self.origin, self.reruns_for_ms = work.key, work.origin, work.reruns_for_ms
+        #: The name of the exception that it ended in.
+        self.raised: str | None = None
+        self._seed = seed_of(work, place, self.claim.fingerprint)
+        self._work = work
+        self._may_come_again = False
+        self._place = place
+        self._inside = f"{place}{INSIDE}"
+        self._journal = journal
+        journal.running.add(self)
+
+    @operation
+    async def note(self, /, **notes: Note) -> None:
+        await self._work.note.aio(**notes)
+
+    def refused(self, error: OncewardError) -> None:
+        report_refusal(self._work, self._place, error)
+        self._may_come_again = error.retryable
+
+    def abandon(self, cause: str = "The step was interrupted.") -> None:
+        journal = self._open_journal()
+        is_owed = self.may_hold
+        super().abandon(cause)
+        if self in journal.running:
+            if self.begun or self._last_write or (is_owed and self.recovering):
+                self._report(journal, is_owed)
+            elif is_owed or self._may_come_again:
+                journal.give_back(self._place, self.claim.fingerprint)
+            journal.running.discard(self)
+
+    def _report(self, journal: Journal, is_owed: bool) -> None:
+        work, place = self._work, self._place
+        write = self._last_write and self._last_write[0]
+        step = f"The step {str(place)!r}"
+        if self.released and (write is RELEASE or self._awaits_retry):
+            journal.give_back(place, self.claim.fingerprint)
+            if self.raised:
+                work._halt(place, Trouble.PASSING, f"{step} raised {self.raised}.")
+        elif write is not FINISH or is_owed:
+            halt = self._worst_halt()
+            if halt and halt.trouble is Trouble.BLOCKING:
+                work._halt(place, halt.trouble, halt.cause)
+            else:
+                work._halt(place, Trouble.IN_DOUBT, f"{step} was interrupted.")
+
+    @property
+    def _awaits_retry(self) -> bool:
+        return decode_details(self.claim.details).awaits_retry

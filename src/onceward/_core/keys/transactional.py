@@ -8,22 +8,22 @@ from msgspec import Struct
 
 from onceward._base.errors import InvalidInput, StoreUnavailable
 from onceward._core.keys.attempt import completion
+from onceward._core.keys.commands import claim_keys
 from onceward._core.keys.engine import KeyEngine
 from onceward._core.keys.outcome import Outcome
 from onceward._core.keys.policy import KeyPolicy
 from onceward._core.keys.request import KeyRequest
-from onceward._core.keys.steps import claim_keys
 from onceward._store.contract import Transaction
-from onceward._store.store import Step, Store
+from onceward._store.store import Command, Store
 from onceward._store.tables.keys import Claim, KeyRecord
 
 R = TypeVar("R")
 
 
 class Work(Struct, Generic[R]):
-    step: Step[Any, R]
+    command: Command[Any, R]
     item: object
-    #: Turns the step's result, or the exception that it ended in, into what is recorded.
+    #: Turns the command's result, or the exception that it ended in, into what is recorded.
     render: Callable[[R | Exception], Outcome]
     rows: int = 0
     #: Told the result once it is durable.
@@ -42,7 +42,7 @@ async def run_once(
     ran: list[Ran[R]] = []
 
     async def claim_and_run(claim: Claim) -> KeyRecord | bool:
-        answer = await store.submit(_keyed(work.step), (claim, policy, work), work.rows)
+        answer = await store.submit(_keyed(work.command), (claim, policy, work), work.rows)
         if isinstance(answer, Ran):
             ran.append(answer)
             return True
@@ -57,18 +57,20 @@ _Answer = Ran[Any] | KeyRecord | bool
 
 
 @cache
-def _keyed(step: Step[Any, Any]) -> Step[_Keyed, _Answer]:
-    return Step(partial(_claim_run_finish, step), step.mode, step.overlaps)
+def _keyed(command: Command[Any, Any]) -> Command[_Keyed, _Answer]:
+    return Command(partial(_claim_run_finish, command), command.mode, command.overlaps)
 
 
-def _claim_run_finish(step: Step[Any, Any], tx: Transaction, items: list[_Keyed]) -> list[_Answer]:
+def _claim_run_finish(
+    command: Command[Any, Any], tx: Transaction, items: list[_Keyed]
+) -> list[_Answer]:
     answers: list[_Answer] = [*claim_keys(tx, [claim for claim, _, _ in items])]
     winners = [place for place, answer in enumerate(answers) if answer is True]
     if not winners:
         return answers
     inputs = [items[place][2].item for place in winners]
     # If a group raises, each of its items comes here again alone, and that is when it is recorded.
-    results = step.apply(tx, inputs) if len(items) > 1 else [_apply_alone(step, tx, inputs)]
+    results = command.apply(tx, inputs) if len(items) > 1 else [_apply_alone(command, tx, inputs)]
     completions = []
     for place, result in zip(winners, results, strict=True):
         claim, policy, work = items[place]
@@ -83,10 +85,10 @@ def _claim_run_finish(step: Step[Any, Any], tx: Transaction, items: list[_Keyed]
     return answers
 
 
-def _apply_alone(step: Step[Any, Any], tx: Transaction, inputs: list[object]) -> object:
+def _apply_alone(command: Command[Any, Any], tx: Transaction, inputs: list[object]) -> object:
     try:
         with tx.savepoint():
-            return step.apply(tx, inputs)[0]
+            return command.apply(tx, inputs)[0]
     except StoreUnavailable:
         raise
     except Exception as error:

@@ -15,7 +15,7 @@ from onceward._core.mechanism import check_text
 from onceward._core.meter import Meter
 from onceward._integrations.segment.calls import Unreadable
 from onceward._store.contract import Mode, Transaction
-from onceward._store.store import Step
+from onceward._store.store import Command
 
 
 class Receipt(msgspec.Struct, frozen=True):
@@ -110,7 +110,7 @@ def _deliver(tx: Transaction, deliveries: list[Delivery]) -> list[Receipt]:
     return receipts
 
 
-DELIVER = Step(_deliver, Mode.GROUP)
+DELIVER = Command(_deliver, Mode.GROUP)
 
 
 def _field(call: Any, path: str) -> Any:

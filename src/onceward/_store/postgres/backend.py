@@ -43,7 +43,7 @@ class PostgresBackend(FullBackend, JoiningBackend, DistributingBackend):
         if past_seal:  # Sealing ends the sessions that have the usual name.
             self._settings["application_name"] = "onceward copy"
         self.location = location_of(self._settings)
-        # The lanes bound how many connections are in use, so the pool needs no limit of its own.
+        # The commit queues bound how many are in use, so the pool needs no limit of its own.
         self._idle: list[PostgresTransaction] = []
         self._inherited: list[PostgresTransaction] = []
         self._identity = Identity(self)

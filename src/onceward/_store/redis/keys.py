@@ -59,7 +59,7 @@ _ID_BYTES = 16
 
 class RedisKeys:
     """Where only some of a group's nodes fail, `claim` and `finish` give a `StoreUnavailable` in
-    the place of each key on those, which a step raises to that key's caller alone.
+    the place of each key on those, which a command raises to that key's caller alone.
     """
 
     def __init__(self, shards: Shards) -> None:

@@ -27,7 +27,7 @@ class Node:
     def __init__(self, address: Address, settings: Settings) -> None:
         self.address = address
         self.settings = settings
-        # The lanes bound how many connections are in use, so the pool needs no limit of its own.
+        # The commit queues bound how many are in use, so the pool needs no limit of its own.
         self.idle: list[Connection] = []
         reply_wait = settings.connection["socket_timeout"]
         self.replica_wait_ms = max(1, int(min(_REPLICA_WAIT_SECONDS, reply_wait / 2) * 1000))

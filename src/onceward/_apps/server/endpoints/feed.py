@@ -122,7 +122,7 @@ async def void_events(call: Call) -> Work[VoidResult]:
     body, store = await call.digest(_void_events.parse), internals(call.once).store
     voiding = Voiding(call.once.org_name, body.transaction_ids, call.actor, body.why)
     await voiding.find(store)
-    return Work(store.write_step, voiding.apply, render)
+    return Work(store.write_command, voiding.apply, render)
 
 
 class DeadLetterQuery(Struct, forbid_unknown_fields=True):

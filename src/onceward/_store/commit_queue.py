@@ -33,7 +33,7 @@ _EARLY_GROUP = 32
 class Request(Struct, eq=False):
     """One caller's item, and in the end its result or exception."""
 
-    step: Any
+    command: Any
     item: object
     weight: int
     waiter: Any = None
@@ -43,7 +43,7 @@ class Request(Struct, eq=False):
     result: Any = None
 
 
-class Lane:
+class CommitQueue:
     """A queue of requests, served in order and in groups, by up to `width` runners at a time.
 
     `commit` sets the result of every request in its group. Or it gives False for a group of
@@ -115,7 +115,7 @@ class Lane:
         That costs a commit more, which does not pay on a disk that is slow beside the turn. Nor
         does it for a transaction, which would wait for the GIL again after each statement.
         """
-        if len(self._waiting) < _EARLY_GROUP or newest.step.mode is not Mode.STATEMENTS:
+        if len(self._waiting) < _EARLY_GROUP or newest.command.mode is not Mode.STATEMENTS:
             return False
         lasted = newest.queued_at - self._waiting[0].queued_at
         return lasted >= self._commit_seconds / 2

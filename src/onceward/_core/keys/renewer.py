@@ -17,8 +17,8 @@ from msgspec import Struct
 from onceward._base.errors import StoreUnavailable
 from onceward._base.forking import around_fork, notice_fork
 from onceward._base.waiting import run_blocking
-from onceward._core.keys.steps import CLAIM, RENEW, Withdrawal
-from onceward._store.store import Step, Store
+from onceward._core.keys.commands import CLAIM, RENEW, Withdrawal
+from onceward._store.store import Command, Store
 from onceward._store.tables.keys import Claim, Lease
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class _Held(Struct, gc=False):
     stop_at: float
 
 
-class LeaseKeeper:
+class LeaseRenewer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._reset()
@@ -50,7 +50,7 @@ class LeaseKeeper:
 
     def _reset(self) -> None:
         self._held: dict[int, _Held] = {}
-        self._owed: deque[tuple[Step[Any, Any], object]] = deque()
+        self._owed: deque[tuple[Command[Any, Any], object]] = deque()
         #: For each pause, the claims that wait it out, with when it ends.
         self._withdrawals: list[deque[tuple[float, Withdrawal]]] = [
             deque() for _ in _WITHDRAWAL_PAUSES
@@ -73,9 +73,9 @@ class LeaseKeeper:
     def drop(self, owner: int) -> None:
         self._held.pop(owner, None)
 
-    def owe(self, step: Step[Any, Any], item: object) -> None:
+    def owe(self, command: Command[Any, Any], item: object) -> None:
         """Keep sending a write until the store takes it."""
-        self._owed.append((step, item))
+        self._owed.append((command, item))
         self._send_before_exit()
 
     def withdraw(self, withdrawal: Withdrawal) -> None:
@@ -166,17 +166,17 @@ class LeaseKeeper:
                 held.renew_at = now + _renewal_seconds(held.claim)
 
     def _resend(self) -> None:
-        by_step: dict[Step[Any, Any], list[object]] = {}
-        for step, item in islice(self._owed.copy(), _RESENDS_PER_PASS):
-            by_step.setdefault(step, []).append(item)
+        by_command: dict[Command[Any, Any], list[object]] = {}
+        for command, item in islice(self._owed.copy(), _RESENDS_PER_PASS):
+            by_command.setdefault(command, []).append(item)
         missed = [
-            (step, item)
-            for step, items in by_step.items()
-            for item, answer in zip(items, self._send(step, items), strict=True)
+            (command, item)
+            for command, items in by_command.items()
+            for item, answer in zip(items, self._send(command, items), strict=True)
             if isinstance(answer, StoreUnavailable)
         ]
         self._owed += missed  # Before the others go, or `flush` could see nothing owed.
-        for _ in range(sum(map(len, by_step.values()))):
+        for _ in range(sum(map(len, by_command.values()))):
             self._owed.popleft()
 
     def _send_withdrawals(self) -> None:
@@ -191,8 +191,8 @@ class LeaseKeeper:
                     self._withdrawals[tries].append((again_at, withdrawal))
                 waiting.popleft()
 
-    def _send(self, step: Step[Any, Any], items: list[Any]) -> list[Any]:
-        answers = self._store.submit_all(step, items) if items else []
+    def _send(self, command: Command[Any, Any], items: list[Any]) -> list[Any]:
+        answers = self._store.submit_all(command, items) if items else []
         errors = [answer for answer in answers if isinstance(answer, Exception)]
         if any(isinstance(error, StoreUnavailable) for error in errors):
             self._failures += 1
