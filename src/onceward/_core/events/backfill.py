@@ -142,9 +142,14 @@ class Backfill(Mechanism):
     def _perhaps_gone(self, tx: Transaction, batch: Batch, days: dict[int, int]) -> set[int]:
         if not days or not (start := start_of(tx, self.org)):
             return set()
-        names = {batch.events[index].customer_id for index in days}
-        rows = tx.events.totals.rows(self.org, names, min(days.values()), max(days.values()))
-        gone = {(row.key.name, row.key.day) for row in rows if row.after < start}
+        gone: set[tuple[str, int]] = set()
+        names_by_day: defaultdict[int, set[str]] = defaultdict(set)
+        for index, day in days.items():
+            names_by_day[day].add(batch.events[index].customer_id)
+        for day, names in names_by_day.items():
+            if tx.events.totals.span(self.org, [WHOLE_ORG], day, day)[0] < start:
+                rows = tx.events.totals.rows(self.org, names, day, day)
+                gone.update((row.key.name, day) for row in rows if row.after < start)
         return {
             index for index, day in days.items() if (batch.events[index].customer_id, day) in gone
         }

@@ -25,9 +25,12 @@ _REST_RATIO = 19
 _IDLE_SECONDS = 5
 
 
-async def advance(store: Store, org: str, max_bytes: int = _STEP_BYTES) -> int:
-    """Add up the next events, and give the position that the totals have then reached."""
+async def advance(store: Store, org: str, max_bytes: int, goal: int | None = None) -> int:
+    """Add up the next events. Says how many are left before the goal, or the feed's end."""
     mark, head = await store.read(lambda tx: (tx.events.totals.mark(org), tx.events.head(org)))
+    goal = head if goal is None else goal
+    if mark.position >= goal:
+        return 0
     totals, position, size = DayTotals(), mark.position, 0
 
     def add_page(tx: Transaction) -> None:
@@ -58,18 +61,15 @@ async def advance(store: Store, org: str, max_bytes: int = _STEP_BYTES) -> int:
 
     while position < head and size < max_bytes and len(totals.totals) < _STEP_ROWS:
         await store.read(add_page)
-    if position == mark.position:
-        return position
     counts, old_ids, rows = await store.read(merge)
-    return await store.write(write)
+    return max(0, goal - await store.write(write))
 
 
 async def catch_up(store: Store, org: str, *, slack: int = 0) -> None:
     """Bring the totals to within `slack` events of where the feed is now."""
-    mark, head = await store.read(lambda tx: (tx.events.totals.mark(org), tx.events.head(org)))
-    position = mark.position
-    while position < head - slack:
-        position = await advance(store, org)
+    goal = await store.read(lambda tx: tx.events.head(org)) - slack
+    while goal > 0 and await advance(store, org, _STEP_BYTES, goal):
+        pass
 
 
 async def catch_up_if_writable(store: Store, org: str, *, slack: int = 0) -> None:
@@ -99,11 +99,14 @@ class Totaller:
         started = time.monotonic()
         if started < self._due_at:
             return
+        # With no backlog a few seconds' events gather, so that their rows are written once.
         self._due_at = started + _IDLE_SECONDS
         self._behind = self._behind or run_blocking(self._orgs_behind())
+        left = 0
         while self._behind and (time.monotonic() - started) * _REST_RATIO < 1:
-            run_blocking(advance(self._store, self._behind.pop(), _BACKGROUND_STEP_BYTES))
-            self._due_at = started + (time.monotonic() - started) * (_REST_RATIO + 1)
+            left += run_blocking(advance(self._store, self._behind.pop(), _BACKGROUND_STEP_BYTES))
+        rested_at = started + (time.monotonic() - started) * (_REST_RATIO + 1)
+        self._due_at = rested_at if left or self._behind else max(rested_at, self._due_at)
 
     async def _orgs_behind(self) -> list[str]:
         return await self._store.read(lambda tx: tx.events.totals.orgs_behind())
