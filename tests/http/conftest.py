@@ -3,10 +3,8 @@
 import socket
 from contextlib import ExitStack
 
-import django
 import httpx
 import pytest
-from django.conf import settings
 from django.core.handlers.asgi import ASGIHandler
 from django.core.handlers.wsgi import WSGIHandler
 from django.test import override_settings
@@ -18,6 +16,7 @@ from onceward._apps.proxy.forward import Forwarder
 from onceward._apps.proxy.upstream import Upstream
 from tests.http.hosts import AsgiHost, WsgiHost
 from tests.http.shop import Shop, django_urls, fastapi_app, flask_app
+from tests.support.django import configure_django
 
 DOORS = ["asgi", "wsgi", "django", "django-async", "proxy"]
 
@@ -94,9 +93,7 @@ class Door:
         return app
 
     def _django(self, options, layers, origins):
-        if not settings.configured:
-            settings.configure(SECRET_KEY="test")
-            django.setup()
+        configure_django()
         is_async = self.name == "django-async"
         self._stack.enter_context(
             override_settings(

@@ -5,6 +5,11 @@ from typing import Any
 from onceward._core.keys.request import MAX_KEY_LENGTH
 from onceward._http.policy import HttpPolicy
 
+KEY_DESCRIPTION = (
+    "A new UUID for each operation. A retry with the same key gets the first reply, and takes no "
+    "second effect."
+)
+
 
 def describe_header(app: Any, policy: HttpPolicy) -> None:
     """Wrap `app.openapi`, which is how FastAPI has its document extended."""
@@ -29,8 +34,7 @@ def _add_header(parameters: list[dict[str, Any]], name: str, required: bool) -> 
                 "name": name,
                 "in": "header",
                 "required": required,
-                "description": "A new UUID for each operation. A retry with the same key gets "
-                "the first reply, and takes no second effect.",
+                "description": KEY_DESCRIPTION,
                 "schema": {"type": "string", "minLength": 1, "maxLength": MAX_KEY_LENGTH},
             }
         )

@@ -87,6 +87,7 @@ class HttpPolicy:
         self._required = required
         self._methods = options.check_methods(methods)
         self._caller = options.check_callback("caller", caller)
+        self.names_callers = caller is not None
         self._key = options.check_callback("key", key)
         self._fingerprint = options.check_callback("fingerprint", fingerprint)
         self._may_be_webhook = (
@@ -101,7 +102,7 @@ class HttpPolicy:
         )
         self._engine = internals(once).engine
         self._store = internals(once).store
-        self._mismatch_status = mismatch_status
+        self.mismatch_status = mismatch_status
         self._paths = Paths(include, exclude)
         self._max_body_bytes = options.check_size("max_body_bytes", max_body_bytes)
 
@@ -218,7 +219,7 @@ class HttpPolicy:
         await self._store.submit(CHECK_OTHER_SCOPES, (self._engine.org, request))
 
     def refusal(self, error: OncewardError) -> Outcome:
-        status = self._mismatch_status if isinstance(error, KeyReused) else None
+        status = self.mismatch_status if isinstance(error, KeyReused) else None
         return error_reply(fit_to_show(error), status, self.replies.error_format)
 
     async def _read(self, arrival: Arrival) -> Body:

@@ -39,6 +39,17 @@ def end_to_end(headers: Headers, dropped: frozenset[bytes] = HOP_BY_HOP) -> Head
     return [header for header in headers if header[0] not in dropped]
 
 
+def for_replay(headers: Headers) -> Headers:
+    return end_to_end(headers, _NEVER_STORED)
+
+
+def marked_final(status: int, headers: Headers) -> Headers:
+    """The headers of a recorded reply, which tell clients not to retry where they would."""
+    if status < 500 and status not in _RETRIED_BY_CLIENTS:
+        return headers
+    return [*(header for header in headers if header[0].lower() != NEVER_RETRY[0]), NEVER_RETRY]
+
+
 class ReplyRules(Struct, frozen=True):
     retry_statuses: frozenset[int]
     retry_types: tuple[type[Exception], ...]
@@ -109,14 +120,14 @@ class Recording:
         """Gives the headers for the first client."""
         attempt = self.attempt
         self._status = status
-        self._headers = end_to_end(headers, _NEVER_STORED)
+        self._headers = for_replay(headers)
         if self._rules.frees_key(status, self._headers):
             attempt.release()
         elif (status >= 500 or status in _RETRIED_BY_CLIENTS) and not (
             attempt.ended or (attempt.may_be_retried if status >= 500 else attempt.released)
         ):
-            headers = [*(h for h in headers if h[0].lower() != NEVER_RETRY[0]), NEVER_RETRY]
-            self._headers = end_to_end(headers, _NEVER_STORED)
+            headers = marked_final(status, headers)
+            self._headers = for_replay(headers)
         length = dict(self._headers).get(b"content-length", b"")
         self._length = 0 if status in (204, 304) else int(length) if length.isdigit() else None
         return headers

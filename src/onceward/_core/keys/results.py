@@ -115,7 +115,8 @@ def _to_plain(value: Any) -> object:
 
 
 def _dump_model(model: Any) -> object:
-    return model.model_dump(mode="json", by_alias=not _reads_names(type(model)), round_trip=True)
+    kind: Any = type(model)
+    return model.model_dump(mode="json", by_alias=not _reads_names(kind), round_trip=True)
 
 
 @cache

@@ -99,7 +99,7 @@ class DjangoArrival(Arrival):
         vars(request).update(kept)
 
     async def call(self, callback: Any) -> object:
-        return await _call(callback, self.request)
+        return await call_back(callback, self.request)
 
     async def reconcile(self, on_crash: Callback) -> object:
         verdict = await self.call(on_crash)
@@ -118,13 +118,13 @@ class DjangoArrival(Arrival):
         question.method, question.urlconf = "OPTIONS", _NoViews
         urlconf = get_urlconf()
         try:
-            answer = await _call(self._get_response, question)
+            answer = await call_back(self._get_response, question)
         finally:
             set_urlconf(urlconf)
         return as_bytes(list(answer.items()))
 
 
-async def _call(function: Any, request: HttpRequest) -> Any:
+async def call_back(function: Any, request: object) -> Any:
     if is_blocking():
         return (async_to_sync(function) if iscoroutinefunction(function) else function)(request)
     return await (function if iscoroutinefunction(function) else sync_to_async(function))(request)

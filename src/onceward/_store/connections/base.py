@@ -18,7 +18,7 @@ R = TypeVar("R")
 #: Runs a statement in the backend's own style, and gives its rows and how many it changed.
 Execute = Callable[[str, Sequence[object]], tuple[list[Any], int]]
 
-_PLACEHOLDER = re.compile(r"\$(\d+)|\?")
+_PLACEHOLDER = re.compile(r"[$?](\d+)|\?")
 
 
 class UserConnection(ABC):

@@ -1,0 +1,1 @@
+"""Guards on single routes, which run after the application's own authentication."""
