@@ -15,7 +15,7 @@ def trace_id() -> str | None:
 def tell_span(mechanism: str, outcome: str, times: int) -> None:
     """An event for each outcome. The span's attributes are those of the last that is no step."""
     if (trace := sys.modules.get(_API)) and (span := trace.get_current_span()).is_recording():
-        attributes = {"onceward._core.mechanism": mechanism, "onceward.outcome": outcome}
+        attributes = {"onceward.mechanism": mechanism, "onceward.outcome": outcome}
         span.add_event("onceward", {**attributes, "onceward.count": times})
         if mechanism != "steps":
             span.set_attributes(attributes)

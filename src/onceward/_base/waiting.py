@@ -132,7 +132,7 @@ def offer(aio: Callable[P, Coroutine[Any, Any, R]]) -> Operation[P, R]:
 
 def keep(instance: object, method: F) -> F:
     """Put an operation on its instance, as `cached_property` does, since making one is slow."""
-    if instance is not None:
+    if hasattr(instance, "__dict__"):
         vars(instance)[method.__name__] = method
     return method
 
