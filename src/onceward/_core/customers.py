@@ -1,5 +1,6 @@
 """Customers, and the ingest aliases that each belong to one of them at a time."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
@@ -31,6 +32,8 @@ MAX_ALIAS_LENGTH = 128
 MAX_NAME_LENGTH = 160
 #: So that an entry in the record of changes stays small.
 _ALIASES_RECORDED = 20
+_SEARCHED_A_PAGE = 2000
+_ASCII_WORD = re.compile("[A-Za-z0-9]+")
 
 
 class Customer(Struct):
@@ -163,6 +166,28 @@ class Customers(Mechanism):
                     )
             names = [name for name in names if name not in owners]
         self._count_in_transaction("aliases", "new", aliases)
+
+    @reads
+    def search(
+        self, tx: Transaction, text: str, *, after: str | None = None, limit: int = 100
+    ) -> Page[Customer]:
+        """Customers with this text in their name, id or an alias, in any case, archived or not.
+
+        Among very many customers, a page may be short or empty and still have a `next`.
+        """
+        wanted, limit = check_text("text", text, MAX_NAME_LENGTH).casefold(), check_limit(limit)
+        word = max(_ASCII_WORD.findall(text), key=len, default="")
+        rows = tx.customers.containing(self.org, word, position_of(after), _SEARCHED_A_PAGE)
+        page = Page[Customer]()
+        for position, document in rows:
+            customer = _decode(document)
+            names = customer.name, customer.id, *customer.ingest_aliases
+            if any(wanted in name.casefold() for name in names):
+                if len(page) == limit:
+                    return page
+                page.append(customer)
+            page.next = str(position)
+        return page if len(rows) == _SEARCHED_A_PAGE else Page(page)
 
     @reads
     def list(

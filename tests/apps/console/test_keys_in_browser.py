@@ -1,16 +1,18 @@
 """Settling keys, as the person on call does it."""
 
 import asyncio
+import os
 from types import SimpleNamespace
 from unittest.mock import Mock
 
+import pytest
 from playwright.sync_api import expect
 
-from onceward import StoreUnavailable
+from onceward import StoreUnavailable, current
 from onceward._apps.console import forms
 from onceward._core.instance import internals
 from onceward.testing import Clock
-from tests.apps.operations.support import begin, unknown
+from tests.apps.operations.support import HOSTILE, begin, running, unknown
 from tests.support.browser import confirm, follow
 from tests.support.processes import TOKEN, eventually
 
@@ -100,3 +102,68 @@ def test_what_was_typed_outlives_an_error_a_session_and_an_outage(keys_console, 
     follow(page, "Send it again", "button")
     expect(page.get_by_role("status")).to_contain_text("Resolved")
     assert once.changes.list()[0].why == "At\u00a0the bank"
+
+
+def test_many_keys_are_settled_by_ticking_or_by_filter_with_one_reason(keys_console):
+    once, page = keys_console
+    for number in range(60):
+        running(once, f"order-{number}")
+    running(once, HOSTILE + "\r\n", scope=("function", "mail"))
+    running(once, "mail-1", scope=("function", "mail"))
+    unknown(once, "mail-2", scope=("function", "mail"))
+    follow(page, "Keys")
+    follow(page, "Unknown")
+    page.get_by_label("Route or function").fill("charge")
+    follow(page, "Filter", "button")
+    follow(page, "Release all…")
+    once.keys.resolve("order-7", 1, why="Someone else was quicker")
+    news = confirm(page, "Release 60 keys", "The bank was down")
+    assert news == "Released 59 keys. Left alone, having changed since you looked: 1 key."
+    assert once.changes.list("order-59")[0].why == "The bank was down"
+
+    follow(page, "Keys")
+    follow(page, "Release…", "button")
+    expect(page.get_by_text("No key is selected")).to_be_visible()
+    follow(page, "Go back")
+    for name in ("Select <script>", "Select mail-2"):
+        page.get_by_label(name).check()
+    follow(page, "Resolve…", "button")
+    page.get_by_label("Result").fill("null")
+    assert confirm(page, "Resolve 2 keys", "Both arrived") == "Resolved 2 keys."
+    assert [key.key for key in once.keys.list("unknown")] == ["mail-1"]
+
+
+def test_a_key_is_found_by_its_note_and_one_step_is_settled(keys_console):
+    once, page = keys_console
+    runs = []
+
+    @once.step("charge")
+    def charge() -> str:
+        runs.append("charge")
+        return "ch_1"
+
+    @once.step("mail")
+    def mail() -> str:
+        runs.append("mail")
+        raise KeyboardInterrupt
+
+    @once.idempotent("checkout", key=lambda key: key, on_crash="resume")
+    def checkout(key: str) -> list[str]:
+        current().note(order=f"order-of-{key}")
+        return [charge(), mail()]
+
+    for key in ("k1", "k2"):
+        with pytest.raises(KeyboardInterrupt):
+            checkout(key)
+    eventually(lambda: [step.state for step in once.keys.get("k1").steps] == ["done", "unknown"])
+    eventually(lambda: once.keys.count("unknown") == 2)
+    page.get_by_label("Search").fill("order-of-k1")
+    follow(page, "Find", "button")
+    expect(page.get_by_role("link", name="k2")).to_have_count(0)
+    follow(page, "k1")
+    for shown in ("checkout", "order-of-k1", "ch_1", "KeyboardInterrupt", f"{os.getpid()}"):
+        expect(page.locator("main")).to_contain_text(shown)
+    follow(page, "Resolve step…")
+    page.get_by_label("Result").fill('"sent"')
+    assert confirm(page, "Resolve step", "It is in the outbox") == "Resolved the step mail."
+    assert (checkout("k1"), len(runs)) == (["ch_1", "sent"], 4)

@@ -73,7 +73,7 @@ def test_one_search_finds_every_kind_of_record_and_only_to_its_org(once):
         assert text not in theirs.get(at(path)).text
     assert "Nothing was found" in theirs.get(at("/search", q=text)).text
     assert theirs.get(at("/key/release", key=text)).status_code == 404
-    assert headings(ours.get(at("/search", q=HOSTILE[:20])))[0] == "Usage of no customer"
+    assert "Usage of no customer" in headings(ours.get(at("/search", q=HOSTILE[:20])))
     for odd in (HOSTILE[::-1], "x" * 5000):
         assert "Nothing was found" in ours.get(at("/search", q=odd)).text
 

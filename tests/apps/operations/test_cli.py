@@ -59,7 +59,7 @@ def test_status_points_at_what_waits_and_sweep_deletes_what_expired(once, url):
     cli(url, "sweep")
     with closing(sqlite3.connect(internals(once).store.backend.location)) as file:
         assert file.execute("SELECT count(*) FROM onceward_outcomes").fetchone() == (0,)
-    assert cli_json(url, "status")["keys"] == {"running": 0, "unknown": 1, "done": 0}
+    assert cli_json(url, "status")["keys"] == {"unknown": 1, "running": 0, "failed": 0, "done": 0}
 
 
 def test_a_mistyped_store_is_not_reported_as_empty(url, tmp_path):

@@ -166,3 +166,13 @@ def test_racing_replacements_leave_each_alias_with_the_customer_that_lists_it(
     assert any(map(any, race(shuffle_aliases, url, tmp_path)))
     listed = [(alias, c.id) for c in customers.list().items for alias in c.ingest_aliases]
     assert sorted(listed) == sorted(customers.match([str(n) for n in range(8)]).items())
+
+
+def test_a_search_pages_through_names_and_aliases_of_its_own_org(once, customers):
+    once.org("other").customers.create("Acme")
+    wanted = [customers.create("ACME Corp"), customers.create("B", ingest_aliases=["x-acme"])]
+    customers.create("C", custom_fields={"parent": "Acme"})
+    wanted.append(customers.archive(customers.create("Old Acme").id))
+    first = customers.search("acme", limit=2)
+    rest = customers.search("acme", after=first.next, limit=2)
+    assert ([*first, *rest], rest.next) == (wanted, None)

@@ -117,5 +117,5 @@ def _words(name: str) -> str:
 
 def _figures(value: object) -> object:
     if isinstance(value, dict):
-        return ", ".join(f"{count:,} {_words(name)}" for name, count in value.items())
+        return ", ".join(f"{counted(name, count)} {_words(name)}" for name, count in value.items())
     return f"{value:,}" if isinstance(value, int) else value

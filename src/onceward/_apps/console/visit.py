@@ -4,7 +4,7 @@ import hmac
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
 
 from starlette.requests import Request
@@ -15,9 +15,12 @@ from onceward._apps.console.session import Session, set_cookie
 from onceward._base.errors import InvalidInput
 from onceward._base.times import from_ms
 from onceward._core.instance import Onceward, internals
+from onceward._core.mechanism import Page
 
 #: How many records a list shows at a time.
 ROWS = 50
+#: How long a page looks through records that no index leads to.
+SCAN_SECONDS = 0.08
 
 _YEARS = range(1971, 9999)
 _NEWS_COOKIE = "onceward_news"
@@ -61,6 +64,12 @@ class Visit(NamedTuple):
         news = unquote(quoted) if seal == self._seal(self.here(), quoted) else ""
         response = render(template, status, visit=self, news=news, **values)
         return set_cookie(self.request, response, _NEWS_COOKIE, "", 0) if news else response
+
+    def go_on_if_empty(self, response: Response, page: Page[Any], **changes: object) -> Response:
+        """Have the browser go on with a search that ran out of time before it found anything."""
+        if page.next and not page:
+            response.headers["refresh"] = f"0; url={self.here(after=page.next, **changes)}"
+        return response
 
     def redirect(self, address: str, news: str) -> Response:
         """The news shows once, on that page alone, so it never stands above a later state."""

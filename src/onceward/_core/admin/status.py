@@ -4,6 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from onceward._base.times import DAY_MS, from_ms
+from onceward._core.admin.key_listing import STATES
 from onceward._core.events.totalling import advance_a_little
 from onceward._core.jobs.registry import Jobs
 from onceward._core.mechanism import within
@@ -11,9 +12,13 @@ from onceward._core.meter import Metric
 from onceward._store.contract import Transaction
 from onceward._store.store import Store
 
-#: Some things are counted up to this, which is plenty to call for a look.
-MOST_COUNTED = 100
-_CAPPED = ("discarded_job_requests", "failed_jobs", "dead_letters")
+#: Counting stops at these, so that it is as quick on a large store.
+_MOST_KEYS = 100_000
+_MOST_OTHERS = 100
+_LIMITS = {
+    **dict.fromkeys(["unknown_keys", "stored_errors", *STATES], _MOST_KEYS),
+    **dict.fromkeys(["discarded_job_requests", "failed_jobs", "dead_letters"], _MOST_OTHERS),
+}
 
 
 class Attention(Struct):
@@ -37,7 +42,7 @@ class Status(Struct):
     schema_version: int
     org: str
     attention: Attention
-    #: By state. Those that failed are among the done.
+    #: By state, each counted up to 100,000. `once.keys.count` counts them all.
     keys: dict[str, int]
     events_accepted: int | None = None
     jobs: dict[str, int] | None = None
@@ -54,11 +59,7 @@ class Inspector:
         attention = await self.attention()
 
         def look(tx: Transaction) -> Status:
-            keys = {
-                "running": tx.keys.count(self._org, "running"),
-                "unknown": attention.unknown_keys,
-                "done": tx.keys.count(self._org, "done"),
-            }
+            keys = {state: tx.keys.count(self._org, state, _MOST_KEYS) for state in STATES}
             location = self._store.backend.location
             status = Status(location, tx.schema_version(), self._org, attention, keys)
             if not self._keys_only:
@@ -71,13 +72,15 @@ class Inspector:
     async def attention(self) -> Attention:
         def look(tx: Transaction) -> Attention:
             org = self._org
-            found = Attention(tx.keys.count(org, "unknown"), tx.keys.count(org, "failed"))
+            found = Attention(
+                tx.keys.count(org, "unknown", _MOST_KEYS), tx.keys.count(org, "failed", _MOST_KEYS)
+            )
             if not self._keys_only:
                 since = from_ms(tx.now - DAY_MS)
-                discards = within(tx, self._jobs.discards, limit=MOST_COUNTED)
+                discards = within(tx, self._jobs.discards, limit=_MOST_OTHERS)
                 found.discarded_job_requests = sum(d.create_time > since for d in discards)
-                found.failed_jobs = within(tx, self._jobs.count_failed, MOST_COUNTED)
-                found.dead_letters = tx.dead_letters.count(org, MOST_COUNTED)
+                found.failed_jobs = within(tx, self._jobs.count_failed, _MOST_OTHERS)
+                found.dead_letters = tx.dead_letters.count(org, _MOST_OTHERS)
                 found.conflicting_events = tx.events.conflicts.count(org, tx.now - DAY_MS)
                 found.unmatched_events = tx.events.totals.count_unmatched(org, "")
             return found
@@ -100,6 +103,5 @@ class Inspector:
 
 
 def counted(name: str, count: int) -> str:
-    """A field of `Attention`, for a person."""
-    capped = name in _CAPPED and count == MOST_COUNTED
-    return f"{count:,}{'+' if capped else ''}"
+    """A count of the status, for a person."""
+    return f"{count:,}{'+' if count == _LIMITS.get(name) else ''}"

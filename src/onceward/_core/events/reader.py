@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from msgspec import Raw
@@ -13,7 +14,7 @@ from onceward._base.waiting import operation, sleep
 from onceward._core import audit
 from onceward._core.events.batch import MAX_BATCH
 from onceward._core.events.model import MAX_ID_LENGTH, Consumer, FeedEvent, FeedPage
-from onceward._core.events.stored import start_of
+from onceward._core.events.stored import newest_ids, start_of
 from onceward._core.mechanism import (
     Mechanism,
     Page,
@@ -22,6 +23,7 @@ from onceward._core.mechanism import (
     check_texts,
     position_of,
     reads,
+    within,
     writes,
 )
 from onceward._store.contract import Mode, Transaction
@@ -84,6 +86,16 @@ class FeedReader(Mechanism):
                     f"The events found come to over {MAX_FOUND_BYTES:,} bytes. Search for fewer."
                 )
         return self._matched(tx, found if raw else _decode(jsontext.encode(found)))
+
+    @reads
+    def search_newest(self, tx: Transaction, start: str, limit: int = 100) -> Page[FeedEvent]:
+        """Events whose id starts with this text, among about the 20,000 newest, newest first.
+
+        Ids are kept as hashes, so an older event can be found only by its whole id.
+        """
+        start, limit = check_text("start", start, MAX_ID_LENGTH), min(check_limit(limit), MAX_BATCH)
+        ids = list(islice(newest_ids(tx, self.org, start), limit))
+        return Page(reversed(within(tx, self.search, ids)))
 
     @reads
     def read(

@@ -1,6 +1,6 @@
 """Events as chunks hold them, and passes over stretches of the feed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 
 import msgspec
@@ -15,6 +15,9 @@ Span = tuple[int, int]
 
 #: Few enough that other readers hardly wait behind a page.
 _PAGE_EVENTS = 4096
+_NEWEST_EVENTS = 20_000
+_NEWEST_AT_A_TIME = 2000
+_NEWEST_BYTES = 16 * 1024 * 1024
 
 
 class Stored(Struct, omit_defaults=True, gc=False):
@@ -51,6 +54,20 @@ def start_of(tx: Transaction, org: str) -> int:
     for oldest in tx.events.read(org, 0, 1):
         return oldest.last_position - len(decode_stored(oldest.events))
     return head
+
+
+def newest_ids(tx: Transaction, org: str, start: str) -> Iterator[str]:
+    """The ids that start so, newest first, within a bound of events and of bytes."""
+    needle, size, end = msgspec.json.encode(start)[:-1], 0, tx.events.head(org)
+    for through in range(end, max(0, end - _NEWEST_EVENTS), -_NEWEST_AT_A_TIME):
+        chunks, _ = page_in(tx, org, (max(0, through - _NEWEST_AT_A_TIME), through))
+        for chunk in reversed(chunks):
+            size += len(chunk.events)
+            if needle in chunk.events:
+                ids = (event.transaction_id for event in reversed(decode_stored(chunk.events)))
+                yield from (id for id in ids if id.startswith(start))
+        if size > _NEWEST_BYTES:
+            return
 
 
 def page_in(tx: Transaction, org: str, span: Span) -> tuple[list[Chunk], int]:

@@ -46,6 +46,14 @@ class PostgresCustomers:
             *(org, archived, None if ids is None else list(ids), after, limit),
         )
 
+    def containing(self, org: str, word: str, after: int, limit: int) -> list[tuple[int, bytes]]:
+        return self._sql.rows(
+            """SELECT seq, document FROM onceward.customers
+            WHERE org = $1 AND seq > $2 AND encode(document, 'escape') COLLATE "C" ILIKE $3
+            ORDER BY seq LIMIT $4""",
+            *(org, after, f"%{word}%", limit),
+        )
+
     def release_names(self, org: str, id: str, names: Collection[str]) -> None:
         self._sql.change(
             """DELETE FROM onceward.customer_names

@@ -42,6 +42,13 @@ class SqliteCustomers:
         )
         return sorted(rows)[:limit]
 
+    def containing(self, org: str, word: str, after: int, limit: int) -> list[tuple[int, bytes]]:
+        return self._sql.rows(
+            """SELECT seq, document FROM onceward_customers
+            WHERE +org = ? AND seq > ? AND CAST(document AS TEXT) LIKE ? ORDER BY seq LIMIT ?""",
+            *(org, after, f"%{word}%", limit),
+        )
+
     def claim_names(self, org: str, id: str, names: Collection[str]) -> int:
         return self._sql.change_for(
             "INSERT OR IGNORE INTO onceward_customer_names SELECT ?1, column1, ?2 FROM ({rows})",

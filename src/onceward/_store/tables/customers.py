@@ -17,6 +17,9 @@ class CustomerTable(Protocol):
     ) -> list[tuple[int, bytes]]:
         """Sequence numbers and documents, oldest first."""
 
+    def containing(self, org: str, word: str, after: int, limit: int) -> list[tuple[int, bytes]]:
+        """As `page`, of all documents that hold these ASCII letters and digits, in any case."""
+
     def claim_names(self, org: str, id: str, names: Collection[str]) -> int:
         """Give the customer each name that nobody has, and say how many those were."""
 

@@ -19,7 +19,8 @@ async def job_list(visit: Visit) -> Response:
         job_type=visit.option("type"),
         after=visit.option("after"),
     )
-    return visit.page("jobs/list", jobs=found, statuses=STATUSES, depth=await jobs.depth.aio())
+    page = visit.page("jobs/list", jobs=found, statuses=STATUSES, depth=await jobs.depth.aio())
+    return visit.go_on_if_empty(page, found)
 
 
 async def discards(visit: Visit) -> Response:
