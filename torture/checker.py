@@ -82,8 +82,8 @@ class Checker:
 
     def _check_feed(self, tailed):
         stored, cursor = [], None
-        while (page := self._stage.once.events.read(cursor, 10_000)).events:
-            stored += [(event.cursor, event.transaction_id) for event in page.events]
+        while page := self._stage.once.events.read(cursor, 10_000):
+            stored += [(event.cursor, event.transaction_id) for event in page]
             cursor = page.next
         self.facts["events in the feed"] = len(stored)
         self.require(tailed == stored, "a live reader of the feed saw something else", "feed")

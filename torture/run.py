@@ -114,7 +114,7 @@ class _Trial:
         for _ in range(0 if self._stage.keys_only else 600):
             depth = await self._stage.once.jobs.depth.aio()
             unread = await self._stage.once.events.read.aio(self._cursor, 1)
-            if not (depth.queued or depth.running or unread.events):
+            if not (depth.queued or depth.running or unread):
                 break
             await asyncio.sleep(0.2)
 
@@ -141,7 +141,7 @@ class _Trial:
         while True:
             with suppress(StoreUnavailable):
                 page = await self._stage.once.events.read.aio(self._cursor, 10_000)
-                self.feed += [(event.cursor, event.transaction_id) for event in page.events]
+                self.feed += [(event.cursor, event.transaction_id) for event in page]
             await asyncio.sleep(0.05)
 
     @property

@@ -61,8 +61,8 @@ def read_feed(url: str, timer: "Timer", stored: int) -> None:
     def read(number: int) -> None:
         ids.clear()
         page = once.events.read()
-        while page.events:
-            ids.extend([event.transaction_id for event in page.events])
+        while page:
+            ids.extend([event.transaction_id for event in page])
             page = once.events.read(page.next)
         expect("events read", len(ids), stored)
 

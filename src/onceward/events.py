@@ -5,7 +5,7 @@ from onceward._core.events.conflicts import EventConflict
 from onceward._core.events.dead_letters import DeadLetter
 from onceward._core.events.erasure import EventErasure
 from onceward._core.events.feed import Feed
-from onceward._core.events.model import Consumer, Event, FeedEvent, FeedPage, IngestResult
+from onceward._core.events.model import Consumer, Event, FeedEvent, IngestResult
 from onceward._core.events.totals import Period, Total, Unmatched, UnmatchedName, Usage
 from onceward._core.events.voiding import VoidResult
 
@@ -18,7 +18,6 @@ __all__ = [
     "EventsGone",
     "Feed",
     "FeedEvent",
-    "FeedPage",
     "IngestResult",
     "Period",
     "Total",

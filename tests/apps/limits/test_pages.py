@@ -99,12 +99,12 @@ def test_a_batch_of_large_events_is_read_and_swept_a_little_at_a_time(url):
     with Onceward(url, event_retention=1) as once:
         once.events.ingest([event(id, properties={"x": noise + id}) for id in IDS])
         page, peak = peak_of(once.events.read)
-        assert (len(page.events), peak < 25 * MIB) == (4, True)
+        assert (len(page), peak < 25 * MIB) == (4, True)
         with pytest.raises(InvalidInput, match="Search for fewer"):
             once.events.search(IDS)
         Clock(once).advance(timedelta(days=36))
         _, peak = peak_of(once.sweep)
-        assert (once.events.read().events, peak < 25 * MIB) == ([], True)
+        assert (once.events.read(), peak < 25 * MIB) == ([], True)
 
 
 def test_a_sum_parses_no_other_property(once):

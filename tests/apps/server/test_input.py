@@ -27,7 +27,7 @@ def refused(tenant, customer_id):
     yield check
     once = tenant.once
     assert [c.ingest_aliases for c in once.customers.list().items] == [["acme"]]
-    assert once.events.read().events == once.resources.list("alert").items == []
+    assert once.events.read() == once.resources.list("alert").items == []
     for kind in ("contract", "commit", "credit"):
         assert once.resources.list(kind, parent=customer_id).items == []
     unused_key = {"Idempotency-Key": "k"}

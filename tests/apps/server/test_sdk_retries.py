@@ -62,6 +62,6 @@ def test_each_event_customer_and_contract_exists_once(url, once):
     for customer in customers:
         stored = once.resources.list("contract", parent=customer.id).items
         assert [contract.id for contract in stored] == [contracts[customer.id]]
-    assert sorted(e.transaction_id for e in once.events.read().events) == sorted(
+    assert sorted(e.transaction_id for e in once.events.read()) == sorted(
         f"account-{number}/{n}" for number in range(ACCOUNTS) for n in range(15)
     )

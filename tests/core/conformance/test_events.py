@@ -40,7 +40,7 @@ def event(id, at=START, **properties):
 
 
 def feed(once):
-    return [event.transaction_id for event in once.events.read(limit=10_000).events]
+    return [event.transaction_id for event in once.events.read(limit=10_000)]
 
 
 def test_a_resent_batch_adds_only_what_is_new(once):
@@ -89,7 +89,7 @@ def test_properties_keep_their_exact_values(once):
         "nested": [{"ok": True, "none": None}],
     }
     once.events.ingest([event("t", **properties)])
-    assert once.events.read().events[0].properties == properties
+    assert once.events.read()[0].properties == properties
 
 
 @pytest.mark.parametrize(
@@ -211,9 +211,9 @@ def test_a_cursor_resumes_anywhere(once):
     once.events.ingest(map(event, ids[:600]))
     once.events.ingest(map(event, ids[500:]))
     sizes, seen, cursor = random.Random(1), [], None
-    while (page := once.events.read(cursor, size := sizes.randint(1, 300))).events:
-        assert len(page.events) == min(size, len(ids) - len(seen))
-        seen += [event.transaction_id for event in page.events]
+    while page := once.events.read(cursor, size := sizes.randint(1, 300)):
+        assert len(page) == min(size, len(ids) - len(seen))
+        seen += [event.transaction_id for event in page]
         cursor = page.next
     assert seen == ids
     assert page.next == cursor

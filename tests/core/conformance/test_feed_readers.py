@@ -76,7 +76,7 @@ async def test_following_waits_for_what_another_process_writes(url, five):
     with Onceward(url) as elsewhere:
         await elsewhere.events.ingest.aio([event("f")])
     assert await following == list("abcdef")
-    assert (await five.poll.aio(five.read().next, wait=0.1)).events == []
+    assert (await five.poll.aio(five.read().next, wait=0.1)) == []
 
 
 def test_a_reader_beside_four_writers_sees_each_event_once(url, once):

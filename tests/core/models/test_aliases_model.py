@@ -78,7 +78,7 @@ class AliasesMachine(StoreMachine):
 
     @rule()
     def read_usage(self):
-        matched = [event.matched_customer_id for event in self.orgs[0].events.read().events]
+        matched = [event.matched_customer_id for event in self.orgs[0].events.read()]
         assert matched == [self.owners(0).get(name) for name in AWKWARD_TEXTS]
 
     @invariant()

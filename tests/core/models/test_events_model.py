@@ -76,8 +76,8 @@ class EventsMachine(StoreMachine):
     def read_on(self, org, limit):
         cursor, seen = self.cursors[org]
         page = self.orgs[org].events.read(cursor, limit)
-        assert [event.event_type for event in page.events] == self.feeds[org][seen : seen + limit]
-        self.cursors[org] = page.next, seen + len(page.events)
+        assert [event.event_type for event in page] == self.feeds[org][seen : seen + limit]
+        self.cursors[org] = page.next, seen + len(page)
 
     @rule(org=orgs)
     def search(self, org):

@@ -45,7 +45,7 @@ def test_an_interrupted_import_run_again_gives_exact_totals(url, once, tmp_path,
     with python(*command, stdin=subprocess.PIPE) as first, first.popen.stdin as pipe:
         pipe.write(jsonl(rows[:20_000]))
         pipe.flush()
-        eventually(lambda: once.events.read(limit=1).events, 90)
+        eventually(lambda: once.events.read(limit=1), 90)
         first.kill()
     second = json.loads(events_cli("import", path, "--store", url, "--json").stdout)
 

@@ -149,7 +149,7 @@ def test_events_and_dead_letters_commit_together(url, once):
         run_blocking(
             internals(once).store.submit(Command(deliver_then_fail, Mode.GROUP), delivery(calls))
         )
-    assert (once.events.read().events, once.events.dead_letters()) == ([], [])
+    assert (once.events.read(), once.events.dead_letters()) == ([], [])
 
     def deliver(order):
         with Onceward(url) as own:

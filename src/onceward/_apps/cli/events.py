@@ -17,7 +17,7 @@ from onceward._apps.cli.options import (
     option,
 )
 from onceward._apps.cli.output import print_json, print_line, print_table
-from onceward._core.events.totals import DIMENSIONS
+from onceward._core.events.totals import DIMENSIONS, with_sums_as_text
 from onceward._core.instance import DEFAULT_URL
 from onceward._core.mechanism import DEFAULT_ORG
 
@@ -65,7 +65,7 @@ def usage(
             event_type=event_type,
             as_of=as_of,
         )
-    totals = found.with_sums_as_text()
+    totals = with_sums_as_text(found)
     if as_json:
         print_json(totals)
     else:

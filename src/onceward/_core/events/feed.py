@@ -59,8 +59,8 @@ class Feed:
         wait = _FOLLOW_WAIT_SECONDS if self._follow else 0
         while True:
             page = await self._log.poll.aio(self.cursor, self._page_size, wait=wait)
-            if page.events:
-                return page.events
+            if page:
+                return page
             self.cursor = page.next  # It may be past events that were voided or erased.
             await self.save.aio()
             if not self._follow:

@@ -13,6 +13,9 @@ Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 
 
 class Event(Struct, omit_defaults=True, gc=False):
+    """Something that a customer has used. A dictionary with these fields will do as well."""
+
+    #: The same for every retry of one event.
     transaction_id: TransactionId
     #: A customer's id or one of its ingest aliases.
     customer_id: Name
@@ -37,13 +40,9 @@ class FeedEvent(Event, gc=False):
     voided_at: datetime | None = None
 
 
-class FeedPage(Struct):
-    events: list[FeedEvent]
-    #: Pass it as `after` to go on. It is there even if the page is empty.
-    next: str
-
-
 class IngestResult(Struct, frozen=True):
+    """What became of a batch of events."""
+
     accepted: int
     duplicates: int
     #: How many of the duplicates differed from their first copy.

@@ -13,7 +13,7 @@ from onceward._base.times import Duration, duration_ms, from_ms
 from onceward._base.waiting import operation, sleep
 from onceward._core import audit
 from onceward._core.events.batch import MAX_BATCH
-from onceward._core.events.model import MAX_ID_LENGTH, Consumer, FeedEvent, FeedPage
+from onceward._core.events.model import MAX_ID_LENGTH, Consumer, FeedEvent
 from onceward._core.events.stored import newest_ids, start_of
 from onceward._core.mechanism import (
     Mechanism,
@@ -100,9 +100,10 @@ class FeedReader(Mechanism):
     @reads
     def read(
         self, tx: Transaction, after: str | None = None, limit: int = 1000, *, raw: bool = False
-    ) -> FeedPage:
+    ) -> Page[FeedEvent]:
         """The next events of the feed, fewer if they are large. Only an empty page is the end.
 
+        Even an empty page has a `next`, since the feed goes on.
         A cursor skips or repeats none, but events that have been voided or erased are left out.
         With `raw`, properties stay JSON text, as `msgspec.Raw`: far cheaper to pass on.
         """
@@ -124,18 +125,18 @@ class FeedReader(Mechanism):
         if len(events) > limit:
             del events[limit:]
             position = int(events[-1].cursor)
-        return FeedPage(self._matched(tx, events), str(position))
+        return Page(self._matched(tx, events), str(position))
 
     @operation
     async def poll(
         self, after: str | None = None, limit: int = 1000, *, wait: Duration = 0, raw: bool = False
-    ) -> FeedPage:
+    ) -> Page[FeedEvent]:
         """Like `read`, but if there is no event yet, wait that long for one."""
         deadline = time.monotonic() + duration_ms("wait", wait, at_least_ms=0) / 1000
         page = await self.read.aio(after, limit, raw=raw)
-        while not page.events and (left := deadline - time.monotonic()) > 0:
+        while not page and (left := deadline - time.monotonic()) > 0:
             await sleep(min(left, _POLL_SECONDS))
-            if await self._store.submit(_HEAD, self.org) > int(page.next):
+            if await self._store.submit(_HEAD, self.org) > position_of(page.next):
                 page = await self.read.aio(page.next, limit, raw=raw)
         return page
 

@@ -16,7 +16,7 @@ DIMENSIONS = ("customer", "event_type", "day")
 
 
 class Total(Struct, gc=False):
-    """A field that the totals were not grouped by is None."""
+    """The usage of one group. A field that the totals were not grouped by is None."""
 
     #: A customer's id, or for unmatched usage the value that was sent.
     customer_id: str | None
@@ -30,17 +30,20 @@ class Total(Struct, gc=False):
 
 
 class Usage(Struct):
+    """The totals that answer one question, in order of customer, event type and day."""
+
     matched: list[Total]
     #: Usage whose `customer_id` is no customer's id or alias.
     unmatched: list[Total]
 
-    def with_sums_as_text(self) -> dict[str, list[dict[str, Any]]]:
-        """In plain digits. Most readers of JSON would round a long number."""
-        plain: dict[str, list[dict[str, Any]]] = to_builtins(self)
-        for total in plain["matched"] + plain["unmatched"]:
-            if "E" in (total["sum"] or ""):
-                total["sum"] = f"{Decimal(total['sum']):f}"
-        return plain
+
+def with_sums_as_text(usage: Usage) -> dict[str, list[dict[str, Any]]]:
+    """In plain digits. Most readers of JSON would round a long number."""
+    plain: dict[str, list[dict[str, Any]]] = to_builtins(usage)
+    for total in plain["matched"] + plain["unmatched"]:
+        if "E" in (total["sum"] or ""):
+            total["sum"] = f"{Decimal(total['sum']):f}"
+    return plain
 
 
 class Period(Struct):
@@ -53,11 +56,15 @@ class Period(Struct):
 
 
 class UnmatchedName(Struct, gc=False):
+    """A `customer_id` that matches no customer, and its number of events."""
+
     customer_id: str
     count: int
 
 
 class Unmatched(Struct):
+    """The usage that no customer would be billed for."""
+
     #: The values with the most events first.
     names: Page[UnmatchedName]
     #: How many events were looked at, and how many of them matched no customer.

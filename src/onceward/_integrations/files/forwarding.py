@@ -74,7 +74,7 @@ class Forwarder:
     def send_page(self, wait_seconds: float = 0) -> bool:
         """Send the next events, and say whether there were any."""
         cursor = self._once.events.cursor_of(self.consumer)
-        page = self._once.events.poll(cursor, _PAGE_EVENTS, wait=wait_seconds).events
+        page = self._once.events.poll(cursor, _PAGE_EVENTS, wait=wait_seconds)
         for start in range(0, len(page), BATCH_EVENTS):
             batch = page[start : start + BATCH_EVENTS]
             letters = self._send(list(map(_as_sent, batch)))

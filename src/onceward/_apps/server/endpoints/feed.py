@@ -5,14 +5,14 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from onceward._apps.server.api import Api, NoQuery, query_of, render
+from onceward._apps.server.api import Api, query_of, render
 from onceward._apps.server.call import Call
 from onceward._base import jsontext
 from onceward._base.errors import InvalidInput
 from onceward._core.events.batch import Batch
 from onceward._core.events.model import Event
 from onceward._core.events.partial import INGEST_PARTLY, PartialResult, count_partial
-from onceward._core.events.totals import DIMENSIONS
+from onceward._core.events.totals import DIMENSIONS, with_sums_as_text
 from onceward._core.events.voiding import Voiding, VoidResult
 from onceward._core.instance import internals
 from onceward._core.keys.outcome import Outcome
@@ -46,7 +46,8 @@ async def read_feed(call: Call) -> Outcome:
             raise InvalidInput("Send after or consumer, not both: a consumer has its own cursor.")
         after = await events.cursor_of.aio(query.consumer)
     wait = min(query.wait, MAX_WAIT_SECONDS)
-    return render(await events.poll.aio(after, query.limit, wait=wait, raw=True))
+    page = await events.poll.aio(after, query.limit, wait=wait, raw=True)
+    return render({"events": page, "next": page.next})
 
 
 class SaveCursor(Struct):
@@ -62,10 +63,16 @@ def save_cursor(call: Call, tx: Transaction, body: SaveCursor) -> object:
     return {"consumer": body.consumer, "cursor": body.cursor}
 
 
-@api.get("/v1/events/consumers", NoQuery, scope="read")
-def list_consumers(call: Call, tx: Transaction, query: NoQuery) -> object:
+class ConsumerQuery(Struct):
+    after: str | None = None
+    limit: _Limit = 1000
+
+
+@api.get("/v1/events/consumers", ConsumerQuery, scope="read")
+def list_consumers(call: Call, tx: Transaction, query: ConsumerQuery) -> object:
     """List the consumers, and how far behind each is."""
-    return {"consumers": within(tx, call.once.events.consumers)}
+    page = within(tx, call.once.events.consumers, after=query.after, limit=query.limit)
+    return {"consumers": page, "next": page.next}
 
 
 class UsageQuery(Struct, forbid_unknown_fields=True):
@@ -91,7 +98,7 @@ async def total_usage(call: Call) -> Outcome:
         event_type=query.event_type,
         as_of=query.as_of,
     )
-    return render(usage.with_sums_as_text())
+    return render(with_sums_as_text(usage))
 
 
 class ConflictQuery(Struct, forbid_unknown_fields=True):
