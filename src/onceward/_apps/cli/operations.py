@@ -15,6 +15,7 @@ from onceward._apps.server.settings import Settings
 from onceward._core.admin.status import counted
 from onceward._core.instance import DEFAULT_URL, internals
 from onceward._core.mechanism import DEFAULT_ORG
+from onceward._store.contract import FullBackend
 
 app = typer.Typer()
 
@@ -102,7 +103,9 @@ def console(store: StoreUrl = DEFAULT_URL, host: Host = "127.0.0.1", port: Port 
     token = os.environ.get("ONCEWARD_TOKEN") or None
     with open_existing_store(store) as once:
         once.keys.count("unknown")  # A store that cannot be reached is better reported now.
-        stored = [] if internals(once).store.backend.keys_only else once.tokens.list()
+        stored = (
+            once.tokens.list() if isinstance(internals(once).store.backend, FullBackend) else []
+        )
     if token is None and all(each.revoked_at for each in stored):
         token = f"ow_{secrets.token_urlsafe(32)}"
         print_line(f"Sign in with this token, which lasts until the console stops: {token}")

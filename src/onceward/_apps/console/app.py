@@ -17,6 +17,7 @@ from onceward._apps.console.visit import View, Visit, address_of
 from onceward._base.errors import Forbidden, NotFound, OncewardError, Unauthorized
 from onceward._core.instance import Onceward, internals, view_as
 from onceward._core.tokens import Scope
+from onceward._store.contract import FullBackend
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ _Serve = Callable[[Visit, Form], Awaitable[Response]]
 def console_routes(once: Onceward, identify: Identify) -> list[BaseRoute]:
     gate, actions = _Gate(Sessions(once, identify)), Actions(view_as(once, OWN_ORG))
     views, forms = overview.VIEWS | search.VIEWS | keys.VIEWS, {**keys.ACTIONS}
-    if not internals(once).store.backend.keys_only:
+    if isinstance(internals(once).store.backend, FullBackend):
         views |= usage.VIEWS | letters.VIEWS | jobs.VIEWS
         forms |= usage.ACTIONS | letters.ACTIONS | jobs.ACTIONS
     return [

@@ -20,7 +20,7 @@ from onceward._core.instance import Onceward, internals
 from onceward._core.keys.outcome import Outcome, encode_outcome
 from onceward._core.keys.request import DIGEST_BYTES, encode_label
 from onceward._core.tokens import Access, Scope, hash_token
-from onceward._store.contract import Transaction
+from onceward._store.contract import FullBackend, Transaction
 from onceward._store.tables.keys import Claim, Completion
 
 #: Gives what the token with this hash may do, or raises `Unauthorized`.
@@ -42,7 +42,7 @@ class Session(NamedTuple):
 
     @property
     def beyond_keys(self) -> bool:
-        return not internals(self.once).store.backend.keys_only
+        return isinstance(internals(self.once).store.backend, FullBackend)
 
     def may(self, scope: Scope) -> bool:
         return self.access.may(scope)
