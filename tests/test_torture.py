@@ -16,6 +16,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The faults need
         ("sqlite", 10, 7),
         ("postgres", 15, 10),
         ("redis", 15, 10),
+        ("citus", 20, 12),
         ("postgres-standby", 5, 3),
         ("redis-cluster", 5, 3),
     ],

@@ -12,6 +12,7 @@ import sys
 
 import uvloop
 
+from tests.support import citus
 from torture.run import run
 from torture.sabotage import SABOTAGES
 from torture.stage import STORES
@@ -30,6 +31,9 @@ def main():
     options = parser.parse_args()
     violated = False
     for store in options.stores or STORES:
+        if store == "citus" and not citus.is_installed():
+            print("citus: skipped, since the extension is not installed", flush=True)
+            continue
         work = run(store, options.operations, options.faults, options.seed, options.sabotage)
         report = uvloop.run(asyncio.wait_for(work, options.minutes * 60))
         print(report, flush=True)

@@ -15,6 +15,7 @@ from onceward import Onceward
 from onceward._core.instance import internals
 from onceward._store.contract import FullBackend
 from tests.support.processes import TOKEN, Process, free_port, python, require
+from torture.citus import CitusStore
 from torture.failover import PostgresPair, RedisClusterWithReplica
 from torture.stores import PostgresStore, RedisStore, SqliteStore, children_of
 from torture.target import LEASE_SECONDS, connect, repository_of
@@ -25,6 +26,7 @@ STORES = {
     "sqlite": SqliteStore,
     "postgres": PostgresStore,
     "postgres-standby": PostgresPair,
+    "citus": CitusStore,
     "redis": RedisStore,
     "redis-cluster": RedisClusterWithReplica,
 }

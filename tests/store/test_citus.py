@@ -3,22 +3,20 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 
-import psycopg
 import pytest
 
 from onceward import ConfigurationError, Onceward, StoreUnavailable
 from onceward._store.postgres import distribution
 from onceward._store.urls import open_backend
 from onceward.testing import Clock
-from tests.support.citus import Citus
+from tests.support.citus import Citus, commits_held, is_holding_a_commit
 from tests.support.counting import runs
 from tests.support.metronome import event
 from tests.support.processes import eventually, python
 
 IDS = [f"id-{n}" for n in range(200)]
-WAITING_FOR_STANDBY = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
 
 
 @pytest.fixture
@@ -137,30 +135,6 @@ def test_expired_ids_are_swept_from_the_workers(citus, once):
     assert citus.run("SELECT count(*) FROM onceward.event_id_parts") == [(0,)]
 
 
-def ask(node, *statements):
-    with psycopg.connect(node.url("postgres"), autocommit=True) as connection:
-        for statement in statements:
-            cursor = connection.execute(statement)
-        return cursor.fetchall()
-
-
-@contextmanager
-def commits_held(nodes):
-    """Each writes a commit or a prepare to its disk, and then waits for an absent standby."""
-
-    def set_standbys(names):
-        for node in nodes:
-            setting = f"ALTER SYSTEM SET synchronous_standby_names = '{names}'"
-            ask(node, setting, "SELECT pg_reload_conf()")
-            eventually(lambda n=node: ask(n, "SHOW synchronous_standby_names") == [(names,)])
-
-    set_standbys("absent")
-    try:
-        yield
-    finally:
-        set_standbys("")
-
-
 @pytest.mark.parametrize("ids", [["alone"], IDS], ids=["one worker", "both workers"])
 @pytest.mark.parametrize("killed", ["coordinator", "workers"])
 @pytest.mark.parametrize("moment", ["prepared", "committed"])
@@ -176,7 +150,7 @@ def test_a_batch_is_all_or_nothing_when_a_node_dies_in_mid_commit(
         accepted(once, ["before"])
         with commits_held(held):
             first_try = pool.submit(accepted, once, ids)
-            eventually(lambda: any(ask(node, WAITING_FOR_STANDBY) for node in held))
+            eventually(lambda: any(map(is_holding_a_commit, held)))
             for node in dying:
                 node.stop()
                 node.start()

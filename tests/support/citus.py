@@ -1,7 +1,7 @@
 """A Citus cluster of our own, where the extension is installed: a coordinator and two workers."""
 
 import subprocess
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from functools import cache
 from pathlib import Path
 
@@ -10,6 +10,7 @@ import pytest
 
 from onceward._store.urls import open_backend
 from tests.support.postgres import Postgres, bin_folders
+from tests.support.processes import eventually
 
 
 @cache
@@ -55,6 +56,27 @@ class Citus(ExitStack):
         self.run("DROP SCHEMA IF EXISTS onceward CASCADE")
         for (table,) in self.run("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
             self.run(f"DROP TABLE IF EXISTS {table} CASCADE")
+
+
+@contextmanager
+def commits_held(nodes):
+    """Each writes a commit or a prepare to its disk, and then waits for an absent standby."""
+
+    def set_standbys(names):
+        for url in [node.url("postgres") for node in nodes]:
+            _run(url, f"ALTER SYSTEM SET synchronous_standby_names = '{names}'")
+            _run(url, "SELECT pg_reload_conf()")
+            eventually(lambda url=url: _run(url, "SHOW synchronous_standby_names") == [(names,)])
+
+    set_standbys("absent")
+    try:
+        yield
+    finally:
+        set_standbys("")
+
+
+def is_holding_a_commit(node):
+    return _run(node.url("postgres"), "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
 
 
 def _run(url, statement):
