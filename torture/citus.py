@@ -2,7 +2,6 @@
 
 import asyncio
 from contextlib import nullcontext
-from functools import partial
 
 from tests.support.citus import Citus, commits_held, is_holding_a_commit
 from tests.support.processes import eventually
@@ -37,7 +36,7 @@ class CitusStore(PostgresStore):
 
         def kill():
             with commits_held([held]):
-                eventually(partial(is_holding_a_commit, held), 120)
+                eventually(lambda: is_holding_a_commit(held) and self._cluster.in_doubt(), 120)
                 victim.stop()
                 victim.start()
 

@@ -47,6 +47,11 @@ class Citus(ExitStack):
         with closing(open_backend(self.url)) as backend:
             return backend.distribute(None, lambda moved: None)
 
+    def in_doubt(self):
+        """The transactions that workers have prepared, and not yet been told to end."""
+        query = "SELECT gid FROM pg_prepared_xacts"
+        return [row for worker in self.workers for row in _run(worker.url("postgres"), query)]
+
     def empty(self):
         """Quicker than a new database, which every node would have to set up."""
         self.run(
