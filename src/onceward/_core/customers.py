@@ -180,6 +180,8 @@ class Customers(Mechanism):
         rows = tx.customers.containing(self.org, word, position_of(after), _SEARCHED_A_PAGE)
         page = Page[Customer]()
         for position, document in rows:
+            if not document:  # The page has reached its size in bytes.
+                return page
             customer = _decode(document)
             names = customer.name, customer.id, *customer.ingest_aliases
             if any(wanted in name.casefold() for name in names):

@@ -152,6 +152,7 @@ def position_of(cursor: str | None) -> int:
 
 
 def page_of(rows: list[tuple[int, bytes]], limit: int, decode: Callable[[bytes], R]) -> Page[R]:
-    """Make a page from up to `limit + 1` rows. The extra one shows that there are more."""
+    """Make a page from up to `limit + 1` rows. An extra or empty one shows that there are more."""
+    limit = sum(1 for _, document in rows[:limit] if document)
     more = len(rows) > limit
     return Page([decode(row[1]) for row in rows[:limit]], str(rows[limit - 1][0]) if more else None)

@@ -3,7 +3,8 @@
 import json
 import random
 import tracemalloc
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
@@ -105,6 +106,25 @@ def test_a_batch_of_large_events_is_read_and_swept_a_little_at_a_time(url):
         Clock(once).advance(timedelta(days=36))
         _, peak = peak_of(once.sweep)
         assert (once.events.read(), peak < 25 * MIB) == ([], True)
+
+
+def test_large_customers_and_resources_come_in_short_pages(once):
+    bulk, before = {"x": "x" * MIB}, datetime.now(UTC) - timedelta(seconds=1)
+    customers = [once.customers.create("Acme", details=bulk).id for _ in range(9)]
+    resources = [once.resources.create("grant", bulk).id for _ in range(9)]
+    for ids, read in (
+        (customers, once.customers.list),
+        (customers, partial(once.customers.list, ids=customers)),
+        (customers, partial(once.customers.search, "acme")),
+        (resources, partial(once.resources.list, "grant")),
+    ):
+        pages = [read()]
+        while pages[-1].next:
+            pages.append(read(after=pages[-1].next))
+        assert [[one.id for one in page] for page in pages] == [ids[:4], ids[4:8], ids[8:]]
+    Clock(once).freeze(before)
+    once.events.ingest([event(id, id) for id in customers])
+    assert once.events.usage(as_of=before).matched == []
 
 
 def test_a_sum_parses_no_other_property(once):

@@ -6,6 +6,7 @@ from datetime import datetime
 import msgspec
 
 from onceward._base.times import to_ms
+from onceward._core.mechanism import page_of, position_of
 from onceward._store.contract import Transaction
 
 _CUSTOMERS_A_READ = 200
@@ -51,6 +52,9 @@ def _customers(tx: Transaction, org: str, ids: list[str]) -> Iterator[_Customer]
     for start in range(0, len(ids), _CUSTOMERS_A_READ):
         some = ids[start : start + _CUSTOMERS_A_READ]
         for archived in (False, True):
-            yield from (
-                _decode(row[1]) for row in tx.customers.page(org, archived, some, 0, len(some))
-            )
+            after: str | None = ""
+            while after is not None:
+                rows = tx.customers.page(org, archived, some, position_of(after), len(some))
+                page = page_of(rows, len(some), _decode)
+                yield from page
+                after = page.next

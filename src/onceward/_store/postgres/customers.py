@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from onceward._store.postgres.pages import page_from
 from onceward._store.postgres.sql import Sql
 
 # Names are claimed in sorted order, so that two customers who want the same ones cannot deadlock.
@@ -39,19 +40,15 @@ class PostgresCustomers:
     def page(
         self, org: str, archived: bool, ids: Collection[str] | None, after: int, limit: int
     ) -> list[tuple[int, bytes]]:
-        return self._sql.rows(
-            """SELECT seq, document FROM onceward.customers
-            WHERE org = $1 AND archived = $2 AND ($3::text[] IS NULL OR id = ANY ($3)) AND seq > $4
-            ORDER BY seq LIMIT $5""",
-            *(org, archived, None if ids is None else list(ids), after, limit),
+        return self._page(
+            "org = $2 AND archived = $3 AND ($4::text[] IS NULL OR id = ANY ($4)) AND seq > $5",
+            *(limit, org, archived, None if ids is None else list(ids), after),
         )
 
     def containing(self, org: str, word: str, after: int, limit: int) -> list[tuple[int, bytes]]:
-        return self._sql.rows(
-            """SELECT seq, document FROM onceward.customers
-            WHERE org = $1 AND seq > $2 AND encode(document, 'escape') COLLATE "C" ILIKE $3
-            ORDER BY seq LIMIT $4""",
-            *(org, after, f"%{word}%", limit),
+        return self._page(
+            """org = $2 AND seq > $3 AND encode(document, 'escape') COLLATE "C" ILIKE $4""",
+            *(limit, org, after, f"%{word}%"),
         )
 
     def release_names(self, org: str, id: str, names: Collection[str]) -> None:
@@ -85,6 +82,10 @@ class PostgresCustomers:
             *(org, after),
         )
         return [(name.decode(), owner) for name, owner in rows]
+
+    def _page(self, where: str, *parameters: object) -> list[tuple[int, bytes]]:
+        rows = self._sql.rows(page_from("onceward.customers", where, "$1"), *parameters)
+        return [(seq, document) for seq, _, document in rows]
 
 
 def _encoded(names: Collection[str]) -> list[bytes]:

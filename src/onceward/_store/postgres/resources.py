@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from onceward._store.cipher import Cipher, place_of
+from onceward._store.postgres.pages import page_from
 from onceward._store.postgres.sql import Sql
 
 _DOCUMENT = "SELECT id, document FROM onceward.resources WHERE org = $1"
@@ -49,11 +50,12 @@ class PostgresResources:
         self, org: str, kind: str, parent: str, after: int, limit: int
     ) -> list[tuple[int, bytes]]:
         rows = self._sql.rows(
-            """SELECT seq, id, document FROM onceward.resources
-            WHERE org = $1 AND kind = $2 AND parent = $3 AND seq > $4 ORDER BY seq LIMIT $5""",
+            page_from(
+                "onceward.resources", "org = $1 AND kind = $2 AND parent = $3 AND seq > $4", "$5"
+            ),
             *(org, kind.encode(), parent.encode(), after, limit),
         )
-        return [(seq, self._decrypted(org, id, document)) for seq, id, document in rows]
+        return [(seq, text and self._decrypted(org, id, text)) for seq, id, text in rows]
 
     def parts(self, org: str, id: str, names: Collection[bytes]) -> dict[bytes, bytes]:
         rows = self._sql.rows(

@@ -2,6 +2,9 @@
 
 from collections.abc import Collection
 
+import msgspec
+
+from onceward._store.sqlite.pages import page_from
 from onceward._store.sqlite.sql import Sql
 
 
@@ -29,25 +32,16 @@ class SqliteCustomers:
     def page(
         self, org: str, archived: bool, ids: Collection[str] | None, after: int, limit: int
     ) -> list[tuple[int, bytes]]:
-        select = "SELECT seq, document FROM onceward_customers WHERE org = ?1"
         if ids is None:
-            return self._sql.rows(
-                f"{select} AND archived = ? AND seq > ? ORDER BY seq LIMIT ?",
-                *(org, archived, after, limit),
-            )
-        rows = self._sql.rows_for(
-            f"{select} AND +archived = ?2 AND +seq > ?3 AND id IN ({{rows}})",
-            [(id,) for id in ids],
-            *(org, archived, after),
+            return self._page("org = ? AND archived = ? AND seq > ?", org, archived, after, limit)
+        return self._page(
+            "org = ? AND +archived = ? AND +seq > ? AND id IN (SELECT value FROM json_each(?))",
+            *(org, archived, after, msgspec.json.encode(list(ids)).decode(), limit),
         )
-        return sorted(rows)[:limit]
 
     def containing(self, org: str, word: str, after: int, limit: int) -> list[tuple[int, bytes]]:
-        return self._sql.rows(
-            """SELECT seq, document FROM onceward_customers
-            WHERE +org = ? AND seq > ? AND CAST(document AS TEXT) LIKE ? ORDER BY seq LIMIT ?""",
-            *(org, after, f"%{word}%", limit),
-        )
+        where = "+org = ? AND seq > ? AND CAST(document AS TEXT) LIKE ?"
+        return self._page(where, org, after, f"%{word}%", limit)
 
     def claim_names(self, org: str, id: str, names: Collection[str]) -> int:
         return self._sql.change_for(
@@ -85,6 +79,10 @@ class SqliteCustomers:
             *(org, after),
         )
         return [(name.decode(), owner) for name, owner in rows]
+
+    def _page(self, where: str, *parameters: object) -> list[tuple[int, bytes]]:
+        rows = self._sql.rows(page_from("onceward_customers", where, "?"), *parameters)
+        return [(seq, document) for seq, _, document in rows]
 
 
 def _encoded(names: Collection[str]) -> list[tuple[bytes]]:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from onceward._store.cipher import Cipher, place_of
+from onceward._store.sqlite.pages import page_from
 from onceward._store.sqlite.sql import Sql
 
 _DOCUMENT = "SELECT id, document FROM onceward_resources WHERE org = ?"
@@ -48,11 +49,10 @@ class SqliteResources:
         self, org: str, kind: str, parent: str, after: int, limit: int
     ) -> list[tuple[int, bytes]]:
         rows = self._sql.rows(
-            """SELECT seq, id, document FROM onceward_resources
-            WHERE org = ? AND kind = ? AND parent = ? AND seq > ? ORDER BY seq LIMIT ?""",
+            page_from("onceward_resources", "org = ? AND kind = ? AND parent = ? AND seq > ?", "?"),
             *(org, kind.encode(), parent.encode(), after, limit),
         )
-        return [(seq, self._decrypted(org, id, document)) for seq, id, document in rows]
+        return [(seq, text and self._decrypted(org, id, text)) for seq, id, text in rows]
 
     def parts(self, org: str, id: str, names: Collection[bytes]) -> dict[bytes, bytes]:
         rows = self._sql.rows_for(

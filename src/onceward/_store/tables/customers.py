@@ -15,7 +15,7 @@ class CustomerTable(Protocol):
     def page(
         self, org: str, archived: bool, ids: Collection[str] | None, after: int, limit: int
     ) -> list[tuple[int, bytes]]:
-        """Sequence numbers and documents, oldest first."""
+        """Sequence numbers and documents, oldest first. Past `PAGE_BYTES`, documents are empty."""
 
     def containing(self, org: str, word: str, after: int, limit: int) -> list[tuple[int, bytes]]:
         """As `page`, of all documents that hold these ASCII letters and digits, in any case."""

@@ -20,7 +20,7 @@ class ResourceTable(Protocol):
     def page(
         self, org: str, kind: str, parent: str, after: int, limit: int
     ) -> list[tuple[int, bytes]]:
-        """Sequence numbers and documents, oldest first."""
+        """Sequence numbers and documents, oldest first. Past `PAGE_BYTES`, documents are empty."""
 
     def parts(self, org: str, id: str, names: Collection[bytes]) -> dict[bytes, bytes]:
         """Documents that are kept beside a resource, so that each can be read without the rest."""
