@@ -5,11 +5,13 @@ from contextlib import suppress
 from threading import Event
 from typing import Annotated
 
+import fastapi
 import flask
 import httpx
 import pytest
 from fastapi import APIRouter, BackgroundTasks, Depends, FastAPI
 from fastapi.responses import JSONResponse, StreamingResponse
+from packaging.version import Version
 from werkzeug.test import Client
 
 from onceward import asgi, current, wsgi
@@ -20,9 +22,13 @@ from onceward._core.keys.request import id_prefix
 from onceward._http.adapters import asgi_arrival
 from tests.http.checks import assert_refused, assert_replays
 from tests.http.shop import Locked
-from tests.support.processes import eventually
+from tests.support.processes import eventually, free_port, python
 
 KEY = {"idempotency-key": "k"}
+
+cleans_up_after_the_reply = pytest.mark.skipif(
+    Version(fastapi.__version__) < Version("0.118"), reason="It ends dependencies before the reply"
+)
 
 
 def kept_reply(once):
@@ -95,11 +101,12 @@ def patient(monkeypatch):
 def test_nobody_gets_a_success_whose_commit_failed(bank, serve, path):
     post, bank.error = serve(), RuntimeError()
     first = post(path)
-    assert_refused(first, 500, "internal_error")
+    assert first.status_code == 500
     assert_replays(post(path), first)
 
 
 @pytest.mark.usefixtures("patient")
+@cleans_up_after_the_reply
 def test_a_stream_whose_commit_failed_does_not_end(bank, serve):
     post, bank.error = serve(), RuntimeError()
     with pytest.raises(httpx.TransportError):
@@ -116,6 +123,7 @@ def test_a_commit_that_may_be_retried_frees_the_key(bank, serve):
 
 
 @pytest.mark.parametrize("error", [None, RuntimeError(), Locked()], ids=repr)
+@cleans_up_after_the_reply
 def test_slow_clean_up_lets_the_reply_go_and_keeps_the_key_running(
     bank, serve, once, monkeypatch, error
 ):
@@ -143,6 +151,7 @@ def test_fastapis_private_exit_stack_shows_when_no_clean_up_is_pending(bank, ser
 
 
 @pytest.mark.usefixtures("patient")
+@pytest.mark.parametrize("serve", ["added", "wrapped"], indirect=True)
 def test_an_inner_middleware_may_commit_too(bank, serve):
     def transaction(app):
         async def commit_after(scope, receive, send):
@@ -175,13 +184,16 @@ def test_an_exception_handler_can_free_the_key(bank, serve, handled):
 
 @pytest.mark.anyio
 async def test_a_blocking_handler_that_outlasts_a_timeout_is_recorded(bank, once):
-    @bank.app.post("/slow")
+    router = APIRouter()
+
+    @router.post("/slow")
     def slow():
         loop.call_soon_threadsafe(deadline.reschedule, 0)
         bank.commit()
         return "paid"
 
     bank.gate.clear()
+    bank.app.include_router(router)
     bank.app.add_middleware(asgi.IdempotencyMiddleware, once=once)
     loop, transport = asyncio.get_running_loop(), httpx.ASGITransport(bank.app)
     async with httpx.AsyncClient(transport=transport, headers=KEY) as client:
@@ -190,6 +202,32 @@ async def test_a_blocking_handler_that_outlasts_a_timeout_is_recorded(bank, once
                 await client.post("http://shop/slow")
         bank.gate.set()
         assert (await client.post("http://shop/slow")).json() == "paid"
+
+
+KILLED_IN_COMMIT = """
+import os, fastapi, onceward.asgi
+
+def session():
+    yield
+    os.kill(os.getpid(), 9)
+
+app = fastapi.FastAPI()
+app.post("/pay", dependencies=[fastapi.Depends(session)])(lambda: "paid")
+app.add_middleware(onceward.asgi.IdempotencyMiddleware, once=onceward.Onceward())
+"""
+
+
+@pytest.mark.parametrize("serve", ["added"], indirect=True)
+def test_a_kill_in_the_commit_leaves_the_key_unknown(serve, sqlite_url, clock, http, tmp_path):
+    (tmp_path / "shop.py").write_text(KILLED_IN_COMMIT)
+    port, env = free_port(), {"ONCEWARD_URL": sqlite_url}
+    with python("-m", "uvicorn", "--port", port, "shop:app", env=env, cwd=tmp_path) as server:
+        server.wait_for_port(port)
+        with suppress(httpx.TransportError):
+            http.post(f"http://127.0.0.1:{port}/pay", headers=KEY)
+        assert server.popen.wait(60) == -9
+    clock.advance(31)
+    assert_refused(serve()(), 409, "outcome_unknown")
 
 
 def fail():

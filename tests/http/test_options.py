@@ -4,6 +4,9 @@ import inspect
 import json
 
 import pytest
+from django.core.exceptions import PermissionDenied
+from fastapi import HTTPException
+from werkzeug.exceptions import Forbidden
 
 from tests.http.checks import assert_refused, assert_replays, replayed
 from tests.http.shop import Locked
@@ -61,6 +64,15 @@ def test_a_body_without_its_key_is_refused_or_runs_unguarded(door):
     door.configure()
     assert first["sha"] == second["sha"] == door.post(json={"id": None}).json()["sha"]
     assert (first["run"], second["run"]) == (1, 2)
+
+
+def test_a_callback_may_refuse_in_its_frameworks_own_way(door, once):
+    def forged(request):
+        kinds = {"wsgi": Forbidden, "django": PermissionDenied, "django-async": PermissionDenied}
+        raise kinds.get(door.name, HTTPException(403))
+
+    door.configure(key=forged)
+    assert (door.post().status_code, door.shop.runs, once.keys.list()) == (403, 0, [])
 
 
 def test_a_refused_forgery_does_not_use_up_a_webhooks_id(door):

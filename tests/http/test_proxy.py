@@ -19,7 +19,7 @@ from onceward._apps.proxy.app import create_app
 from onceward._apps.proxy.settings import Settings
 from tests.apps.limits.support import tuned
 from tests.http.checks import assert_refused, assert_replays
-from tests.support.processes import accepts, eventually, free_port
+from tests.support.processes import accepts, eventually, free_port, python
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 KEY = {"idempotency-key": "k"}
@@ -262,6 +262,26 @@ def test_a_header_can_name_the_caller(proxy, service, http, tmp_path, header):
     assert len(service.heads) == 2
     readable = any(b"ann-123" in file.read_bytes() for file in tmp_path.iterdir())
     assert readable == (header == "X-Account")
+
+
+def test_flags_fit_it_to_other_clients(service, http, sqlite_url):
+    def send(method="DELETE", **headers):
+        return http.request(method, f"http://127.0.0.1:{port}", headers={"x-id": "k", **headers})
+
+    port = free_port()
+    flags = f"""--upstream http://127.0.0.1:{service.server_address[1]} --store {sqlite_url}
+        --port {port} --header X-Other --header X-Id --method delete --retry-on 503
+        --compare-header Ledger --ignore-cookie ab --error-format problem"""
+    with python("-m", "onceward", "proxy", *flags.split()) as process:
+        process.wait_for_port(port)
+        answer = service.answer
+        service.answer = lambda connection, stream: connection.sendall(OK.replace(b"200", b"503"))
+        assert send().status_code == 503
+        service.answer = answer
+        first = send(cookie="ab=1")
+        assert_replays(send(cookie="ab=2"), first)
+        assert "another host or account" in send(ledger="2").json()["detail"]
+        assert (send("POST").text, len(service.heads)) == ("ok", 3)
 
 
 @pytest.mark.parametrize(

@@ -90,6 +90,19 @@ def test_a_key_of_the_wrong_length_is_refused(tenant, key):
     assert tenant.once.customers.list().items == []
 
 
+def test_a_keys_spellings_agree_and_two_keys_are_refused(tenant):
+    def create(*keys):
+        lines = [("Idempotency-Key", key) for key in keys]
+        return tenant.http.post("/v1/customers", json={"name": "Acme"}, headers=lines)
+
+    first = create("k")
+    for keys in (['"k";p=1'], ["k", "k"], ["k, k"]):
+        assert_replay(create(*keys), first)
+    for keys in (["k", "other"], ["k,other"]):
+        refusal = create(*keys)
+        assert (refusal.status_code, refusal.json()["error"]["type"]) == (400, "idempotency_error")
+
+
 def test_a_validation_failure_is_not_stored(tenant, customer_id):
     contract = tenant.sdk.v1.contracts.create(customer_id=customer_id, starting_at=JAN).data.id
     edit = {"customer_id": customer_id, "contract_id": contract}

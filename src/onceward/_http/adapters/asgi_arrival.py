@@ -4,7 +4,6 @@ import asyncio
 import inspect
 import sys
 import time
-from collections import deque
 from contextlib import closing, suppress
 
 from starlette.requests import ClientDisconnect, Request
@@ -114,7 +113,7 @@ class AsgiRecorder:
         self._send: Send | None = send
         self._plain_stack = plain_stack
         self._root_path = arrival.scope.get("root_path", "")
-        self._held: deque[Message] = deque()
+        self._held: list[Message] = []
 
     def forget_client(self) -> None:
         """Someone else answers the client now. The reply is only recorded."""
@@ -214,7 +213,7 @@ class AsgiRecorder:
 
     async def _pass_on(self, shielded: bool) -> None:
         while self._held:
-            message = self._held.popleft()
+            message = self._held.pop(0)
             self._client_has_start |= message["type"] == "http.response.start"
             try:
                 if self._send:

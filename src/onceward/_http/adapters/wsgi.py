@@ -48,6 +48,9 @@ class IdempotencyMiddleware:
         except BaseException as error:
             if not (reply := recorder.fail(error)):
                 recorder.close()
+                if callable(error):  # Flask's `abort`, in a callback, where no handler catches it.
+                    refusal: Iterable[bytes] = error(environ, start_response)
+                    return refusal
                 raise
             log.exception("A request failed")
             admitted = run_blocking(cors.readable(arrival, reply))
