@@ -28,8 +28,16 @@ def test_the_guarantee_survives_every_kind_of_fault(store, faults, kinds):
     assert all(report.history.operations.values())
 
 
-def test_the_checker_catches_a_broken_product():
-    report = asyncio.run(
-        run("sqlite", operations=2000, faults=0, seed=1, sabotage="forget-event-ids")
-    )
-    assert list(report.violations) == ["an event was stored twice"]
+@pytest.mark.parametrize(
+    ("sabotage", "violation"),
+    [
+        ("forget-event-ids", "an event was stored twice"),
+        (
+            "keep-cancelled-claims",
+            "a key is unknown though its work never began and its process lived",
+        ),
+    ],
+)
+def test_the_checker_catches_a_broken_product(sabotage, violation):
+    report = asyncio.run(run("sqlite", operations=3000, faults=0, seed=1, sabotage=sabotage))
+    assert list(report.violations) == [violation]

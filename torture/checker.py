@@ -3,7 +3,8 @@
 from collections import Counter, defaultdict
 
 from torture.clients import UNKNOWN, route_of
-from torture.target import read_ledger
+from torture.ledger import read_ledger
+from torture.routes import HELD_STEP
 
 
 class Checker:
@@ -48,6 +49,8 @@ class Checker:
                     "a key is unknown though its work never began and its process lived",
                     key,
                 )
+                if key.startswith("steps"):
+                    self._check_held(key)
                 answered_then_unknown += [key] * bool(replies)
             else:
                 self.require(key not in unknown, "a done key is listed as unknown", key)
@@ -65,6 +68,11 @@ class Checker:
         self.facts["keys answered with the store down, then unknown"] = len(answered_then_unknown)
         for key in answered_then_unknown[self._stage.effects.deferred :]:
             self.require(False, "a reply went out before its record", key)
+
+    def _check_held(self, key):
+        states = {step.name: step.state for step in self._stage.once.keys.get(key).steps}
+        self.facts["keys held in a step"] += 1
+        self.require(states.get(HELD_STEP) == "unknown", "work is held though it could resume", key)
 
     def _lost_its_process(self, key):
         timeline = self._stage.timeline

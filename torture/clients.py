@@ -24,10 +24,12 @@ class Route(NamedTuple):
 ROUTES = {
     "middleware": Route("app", "/charge", 256, may_turn_unknown=True),
     "rerun": Route("app", "/rerun", 8),
+    "steps": Route("app", "/checkout", 32, may_turn_unknown=True),
     "cancelled": Route("app", "/impatient", 16, may_turn_unknown=True),
     "prefork": Route("prefork", "/charge", 8, may_turn_unknown=True),
     "proxy": Route("proxy", "/charge", 32, may_turn_unknown=True),
     "atomic": Route("app", "/transfer", 2, needs_sql=True),
+    "transaction": Route("app", "/payout", 4, needs_sql=True),
     "server": Route("server", "/v1/customers", 4, needs_sql=True),
 }
 UNKNOWN = "unknown"

@@ -6,7 +6,9 @@ from contextlib import suppress
 
 from onceward import Onceward, OncewardError
 from onceward.wsgi import IdempotencyMiddleware
-from torture.target import LEASE_SECONDS, effect, prepare
+from torture.effects import effect
+from torture.routes import LEASE_SECONDS
+from torture.target import prepare
 
 once = Onceward(prepare()["url"])
 

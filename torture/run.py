@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from onceward import StoreUnavailable
 from torture.checker import Checker
 from torture.clients import Client, History, workloads
+from torture.routes import LEASE_SECONDS
 from torture.stage import Stage
-from torture.target import LEASE_SECONDS
 
 _EXCEPTION = re.compile(r"^Traceback .*\n(?: .*\n)+(.{1,200})", re.MULTILINE)
 

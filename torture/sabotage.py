@@ -6,6 +6,7 @@ import os
 from onceward._core.events.window import INGEST
 from onceward._core.keys.commands import FINISH
 from onceward._core.keys.policy import KeyPolicy
+from onceward._core.keys.renewer import LeaseRenewer
 from onceward._store.store import Store
 from onceward.events import IngestResult
 
@@ -53,6 +54,11 @@ def rerun_after_crash():
     KeyPolicy.__init__ = lambda policy, **options: build(policy, **options | {"on_crash": "rerun"})
 
 
+def keep_cancelled_claims():
+    """A claim whose caller has gone is left to lapse."""
+    LeaseRenewer.withdraw = lambda renewer, withdrawal: None
+
+
 def forget_event_ids():
     """Each process remembers only the ids that it saw itself."""
     from onceward._store import event_storage
@@ -68,6 +74,7 @@ SABOTAGES = {
         acknowledge_events_early,
         reply_before_recording,
         rerun_after_crash,
+        keep_cancelled_claims,
         forget_event_ids,
     )
 }

@@ -17,8 +17,10 @@ from onceward._store.contract import FullBackend
 from tests.support.processes import TOKEN, Process, free_port, python, require
 from torture.citus import CitusStore
 from torture.failover import PostgresPair, RedisClusterWithReplica
+from torture.ledger import connect
+from torture.routes import LEASE_SECONDS
 from torture.stores import PostgresStore, RedisStore, SqliteStore, children_of
-from torture.target import LEASE_SECONDS, connect, repository_of
+from torture.target import repository_of
 from torture.timeline import Timeline
 
 ROOT = Path(__file__).parent.parent

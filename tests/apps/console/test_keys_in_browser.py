@@ -161,7 +161,7 @@ def test_a_key_is_found_by_its_note_and_one_step_is_settled(keys_console):
     follow(page, "Find", "button")
     expect(page.get_by_role("link", name="k2")).to_have_count(0)
     follow(page, "k1")
-    for shown in ("checkout", "order-of-k1", "ch_1", "KeyboardInterrupt", f"{os.getpid()}"):
+    for shown in ("checkout", "order-of-k1", "ch_1", "was interrupted", f"{os.getpid()}"):
         expect(page.locator("main")).to_contain_text(shown)
     follow(page, "Resolve step…")
     page.get_by_label("Result").fill('"sent"')
