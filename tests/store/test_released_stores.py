@@ -4,12 +4,14 @@ import asyncio
 import json
 import sqlite3
 from contextlib import closing
+from decimal import Decimal
 from pathlib import Path
 
 import psycopg
 import pytest
 
 from onceward import Onceward
+from onceward.events import Event
 from tests.store.released.application import Application
 from tests.support.metronome import http_at
 from tests.support.processes import serve
@@ -90,6 +92,17 @@ def test_the_server_answers_as_before(url, answered):
             assert (reply.status_code, without_additions(reply.json(), body)) == (status, body)
         revoked = {"Authorization": f"Bearer {answered['revoked token']}"}
         assert http.get("/v1/customers", headers=revoked).status_code == 401
+
+
+@FULL
+def test_its_events_are_added_up_compared_and_voided(once):
+    before, first = once.events.usage(sum="gb"), next(iter(once.events.feed()))
+    once.sweep()
+    assert once.events.usage(sum="gb") == before
+    changed = Event(first.transaction_id, first.customer_id, "other", first.timestamp)
+    assert once.events.ingest([changed]).conflicts == 1
+    once.events.void([first.transaction_id], why="wrong")
+    assert [total.sum for total in once.events.usage(sum="gb").matched] == [Decimal("0.2")]
 
 
 @FULL

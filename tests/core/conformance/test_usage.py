@@ -5,11 +5,12 @@ from decimal import Decimal
 
 import pytest
 
-from onceward import InvalidInput
+from onceward import InvalidInput, Onceward
 from onceward._base.waiting import run_blocking
 from onceward._core.events.batch import Batch
 from onceward._core.events.dead_letters import keep_letters
 from onceward._core.events.partial import PartialIngest
+from onceward._core.events.usage import UsageQuery
 from onceward._core.instance import internals
 from onceward._store.tables.events import Chunk
 from onceward.events import DeadLetter, Period, Total, UnmatchedName
@@ -178,6 +179,23 @@ def test_totals_of_whole_days_read_no_event_that_has_been_added_up(once):
     )
     once.events.ingest([event("late", "c1", n=100)])
     assert once.events.usage(sum="n", customer="c1", since=DAY).unmatched[0].sum == 112
+
+
+@pytest.mark.parametrize("whole_org", [False, True])
+def test_events_that_are_added_up_during_a_question_count_once(url, once, monkeypatch, whole_org):
+    def plan_then_add_up(query, tx):
+        planned = plan(query, tx)
+        with Onceward(url) as other:
+            other.sweep()
+        return planned
+
+    once.events.ingest([event("a")])
+    once.sweep()
+    once.events.ingest([event("b"), event("c", at=stamp(days=1))])
+    plan = UsageQuery._plan
+    monkeypatch.setattr(UsageQuery, "_plan", plan_then_add_up)
+    days = once.events.timeline() if whole_org else once.events.usage().unmatched
+    assert [day.count for day in days] == [2, 1]
 
 
 def test_a_day_with_many_properties_and_a_long_name_adds_up(once):
