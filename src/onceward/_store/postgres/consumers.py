@@ -23,8 +23,18 @@ class PostgresConsumers:
         return int(self._sql.value(_LOCK, org, name.encode()))
 
     def move(self, org: str, name: str, position: int, now: int) -> None:
-        update = f"UPDATE onceward.consumers SET position = $3, moved_at = $4 {_ONE}"
-        self._sql.change(update, org, name.encode(), position, now)
+        self._sql.change(
+            f"UPDATE onceward.consumers SET position = $3, moved_at = $4, stall = NULL {_ONE}",
+            *(org, name.encode(), position, now),
+        )
+
+    def stall(self, org: str, name: str, document: bytes) -> None:
+        update = f"UPDATE onceward.consumers SET stall = $3 {_ONE}"
+        self._sql.change(update, org, name.encode(), document)
+
+    def stalls(self, org: str) -> list[tuple[str, bytes]]:
+        select = "SELECT name, stall FROM onceward.consumers WHERE org = $1 AND stall IS NOT NULL"
+        return [(name.decode(), stall) for name, stall in self._sql.rows(select, org)]
 
     def all(self, org: str) -> list[tuple[str, int, int]]:
         select = "SELECT name, position, moved_at FROM onceward.consumers WHERE org = $1 ORDER BY 1"

@@ -20,8 +20,18 @@ class SqliteConsumers:
         return self.position(org, name) or 0
 
     def move(self, org: str, name: str, position: int, now: int) -> None:
-        update = f"UPDATE onceward_consumers SET position = ?3, moved_at = ?4 {_ONE}"
-        self._sql.change(update, org, name.encode(), position, now)
+        self._sql.change(
+            f"UPDATE onceward_consumers SET position = ?3, moved_at = ?4, stall = NULL {_ONE}",
+            *(org, name.encode(), position, now),
+        )
+
+    def stall(self, org: str, name: str, document: bytes) -> None:
+        update = f"UPDATE onceward_consumers SET stall = ?3 {_ONE}"
+        self._sql.change(update, org, name.encode(), document)
+
+    def stalls(self, org: str) -> list[tuple[str, bytes]]:
+        select = "SELECT name, stall FROM onceward_consumers WHERE org = ?1 AND stall IS NOT NULL"
+        return [(name.decode(), stall) for name, stall in self._sql.rows(select, org)]
 
     def all(self, org: str) -> list[tuple[str, int, int]]:
         select = "SELECT name, position, moved_at FROM onceward_consumers WHERE org = ? ORDER BY 1"

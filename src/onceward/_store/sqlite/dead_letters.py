@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from onceward._store.cipher import Cipher
 from onceward._store.sqlite.sql import Sql
-from onceward._store.tables.dead_letters import LetterRow
+from onceward._store.tables.dead_letters import LetterHead, LetterRow
 from onceward._store.tables.documents import decrypted_rows, encrypted_row
 from onceward._store.tables.events import PAGE_BYTES
 
@@ -17,7 +17,8 @@ class SqliteDeadLetters:
     def add(self, rows: Sequence[LetterRow], now: int) -> None:
         rows = [encrypted_row(self._cipher, "dead_letters", row.org, row) for row in rows]
         self._sql.change_for(
-            "INSERT OR IGNORE INTO onceward_dead_letters SELECT NULL, ?1, * FROM ({rows})",
+            """INSERT INTO onceward_dead_letters SELECT NULL, ?1, * FROM ({rows}) WHERE true
+            ON CONFLICT (org, identity) DO UPDATE SET document = excluded.document""",
             *(rows, now),
         )
 
@@ -44,8 +45,47 @@ class SqliteDeadLetters:
         some = "SELECT 1 FROM onceward_dead_letters WHERE org = ? LIMIT ?"
         return int(self._sql.value(f"SELECT count(*) FROM ({some})", org, at_most))
 
+    def heads(self, after: tuple[str, int], limit: int) -> list[LetterHead]:
+        rows = self._sql.rows(
+            """SELECT org, number, identity, transaction_id FROM onceward_dead_letters
+            WHERE (org, number) > (?, ?) ORDER BY org, number LIMIT ?""",
+            *(*after, limit),
+        )
+        return [LetterHead(*row) for row in rows]
+
+    def numbers_of(self, org: str, identities: Collection[bytes]) -> list[int]:
+        rows = self._sql.rows_for(
+            "SELECT number FROM onceward_dead_letters WHERE org = ?1 AND identity IN ({rows})",
+            *([(identity,) for identity in identities], org),
+        )
+        return [number for (number,) in rows]
+
     def delete(self, org: str, numbers: Collection[int]) -> int:
+        self.end_resends(org, numbers)
+        return self._delete("onceward_dead_letters", org, numbers)
+
+    def ask_to_resend(self, org: str, consumer: str, numbers: Collection[int]) -> None:
+        self._sql.change_for(
+            "INSERT OR IGNORE INTO onceward_resends SELECT ?1, column1, ?2 FROM ({rows})",
+            *([(number,) for number in numbers], org, consumer.encode()),
+        )
+
+    def resends(self, org: str, consumer: str, limit: int) -> list[int]:
+        rows = self._sql.rows(
+            "SELECT number FROM onceward_resends WHERE org = ? AND consumer = ? ORDER BY 1 LIMIT ?",
+            *(org, consumer.encode(), limit),
+        )
+        return [number for (number,) in rows]
+
+    def resending(self, org: str, lowest: int, highest: int) -> set[int]:
+        select = "SELECT number FROM onceward_resends WHERE org = ? AND number BETWEEN ? AND ?"
+        return {number for (number,) in self._sql.rows(select, org, lowest, highest)}
+
+    def end_resends(self, org: str, numbers: Collection[int]) -> None:
+        self._delete("onceward_resends", org, numbers)
+
+    def _delete(self, table: str, org: str, numbers: Collection[int]) -> int:
         return self._sql.change_for(
-            "DELETE FROM onceward_dead_letters WHERE org = ?1 AND number IN ({rows})",
+            f"DELETE FROM {table} WHERE org = ?1 AND number IN ({{rows}})",
             *([(number,) for number in numbers], org),
         )

@@ -11,7 +11,12 @@ class ConsumerTable(Protocol):
         """The same, and nobody else moves it until this transaction ends. Creates it if need be."""
 
     def move(self, org: str, name: str, position: int, now: int) -> None:
-        """The consumer must be locked."""
+        """The consumer must be locked. This ends its stall."""
+
+    def stall(self, org: str, name: str, document: bytes) -> None:
+        """Note why a locked consumer cannot go on."""
+
+    def stalls(self, org: str) -> list[tuple[str, bytes]]: ...
 
     def all(self, org: str) -> list[tuple[str, int, int]]:
         """The name, position and time of the last move of each, by name."""
