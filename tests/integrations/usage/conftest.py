@@ -6,6 +6,8 @@ from typer.testing import CliRunner
 
 from onceward import Onceward
 from onceward._apps.cli import app
+from onceward._integrations.files import remote
+from tests.integrations.usage.vendor import receiving
 from tests.support.processes import serve
 
 
@@ -20,6 +22,17 @@ def events_cli(monkeypatch):
         return CliRunner().invoke(app, words, catch_exceptions=False, **options)
 
     return run
+
+
+@pytest.fixture
+def vendor():
+    with receiving() as vendor:
+        yield vendor
+
+
+@pytest.fixture
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(remote.BACKOFF, "pause", lambda failures, reply: 0.01)
 
 
 @pytest.fixture

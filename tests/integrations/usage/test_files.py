@@ -72,7 +72,7 @@ def check_mixed(result, once):
     assert old.startswith(f"line 2: The timestamp {stamp(days=-40)} is more than 34 days before")
     assert empty.startswith("line 4: The row has no field transaction_id")
     assert escape.startswith(r"line 6: The timestamp '\x1b'")
-    assert len(rest) == 2000
+    assert (len(rest), "--backfill" in rest[-1]) == (2001, True)
     assert ids(once.events.feed()) == ["a", "b"]
 
 
@@ -94,6 +94,22 @@ def test_a_file_of_old_but_known_events_is_all_duplicates(url, once, clock, tmp_
     clock.advance(10 * 86400)
     again = events_cli("import", path, "--store", url)
     assert (again.exit_code, again.stdout) == (0, "0 accepted, 1 duplicate, 0 refused.\n")
+
+
+def test_a_backfill_loads_old_events_and_doubles_none(url, once, clock, tmp_path, events_cli):
+    once.events.ingest([event("held", n=1)])
+    clock.advance(60 * 86400)
+    once.sweep()
+    path = tmp_path / "usage.jsonl"
+    events_cli("export", "--store", url, "-o", path)
+    path.write_bytes(path.read_bytes() + jsonl([event("missed", n=2)]))
+
+    assert events_cli("import", path, "--store", url).exit_code == 3
+    for expected in ("1 accepted, 1 duplicate", "0 accepted, 2 duplicate"):
+        assert expected in events_cli("import", path, "--store", url, "--backfill").stdout
+    assert once.events.usage(sum="n", by=()).unmatched[0].sum == 3
+    with pytest.raises(InvalidInput, match="needs the store itself"):
+        events_cli("import", path, "--to", "http://127.0.0.1:1", "--backfill")
 
 
 HOSTILE = [

@@ -2,50 +2,14 @@
 
 import json
 import threading
-from contextlib import closing
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from onceward import ConfigurationError
-from onceward._integrations.files.forwarding import Forwarder
+from onceward import ConfigurationError, NotFound
 from tests.integrations.usage.events import NOON, event, ids
+from tests.integrations.usage.vendor import forward
 from tests.support.processes import eventually, python
-
-
-class Ingest(BaseHTTPRequestHandler):
-    def do_POST(self):
-        vendor = self.server
-        batch = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        vendor.requests.append((self.path, self.headers["authorization"], batch))
-        status = vendor.answer(batch)
-        if status == 200:
-            vendor.received += batch
-        body = b'{"message": "No, thank you."}'
-        self.send_response(status)
-        self.send_header("content-length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def vendor():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Ingest) as server:
-        server.address = f"http://127.0.0.1:{server.server_port}"
-        server.requests, server.received, server.answer = [], [], lambda batch: 200
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
-        yield server
-        server.shutdown()
-
-
-def forward(once, address, token=None):
-    forwarder = Forwarder(once, address, token, None, lambda message: None)
-    with closing(forwarder.remote):
-        forwarder.run(follow=False)
-    return forwarder.counts.sent, forwarder.counts.refused
 
 
 def test_events_go_out_as_sent_in_hundreds_through_failures(once, vendor):
@@ -122,3 +86,85 @@ def test_each_destination_gets_every_event(local, vendor, tenant):
     assert forward(local, vendor.address) == (2, 0)
     assert forward(local, tenant.server.address, tenant.token) == (2, 0)
     assert ids(tenant.once.events.feed()) == ["a", "b"]
+
+
+def answering(status, *ids):
+    return lambda batch: status if {one["transaction_id"] for one in batch} & set(ids) else 200
+
+
+@pytest.mark.usefixtures("short_pauses")
+def test_an_event_that_always_fails_is_shown_and_can_be_set_aside(url, once, vendor, events_cli):
+    once.events.ingest([event(n) for n in range(250)])
+    vendor.answer = answering(500, "170")
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(forward, once, vendor.address)
+        try:
+            [stalled] = eventually(lambda: [one for one in once.events.consumers() if one.stall])
+            assert (stalled.cursor, stalled.stall.transaction_id) == ("170", "170")
+            assert "answered 500" in events_cli("consumers", "--store", url).stdout
+
+            events_cli("set-aside", stalled.name, "--why", "It breaks them", "--store", url)
+            assert running.result(60) == (249, 0)
+        finally:
+            vendor.answer = lambda batch: 401
+
+    assert [one["transaction_id"] for one in vendor.received] == [
+        str(n) for n in range(250) if n != 170
+    ]
+    assert [json.loads(letter.body) for letter in once.events.dead_letters()] == [event(170)]
+    assert once.changes.list("170")[0].action == "consumer.set_aside"
+    with pytest.raises(NotFound):
+        once.events.set_aside(stalled.name, why="Once more")
+
+
+@pytest.mark.usefixtures("short_pauses")
+def test_a_busy_receiver_gets_whole_batches_and_the_stall_ends_by_itself(local, vendor):
+    def answer(batch):
+        stalls.append(local.events.consumers()[0].stall)
+        return 503 if len(stalls) < 6 else 200
+
+    stalls, vendor.answer = [], answer
+    local.events.ingest([event(n) for n in range(100)])
+    assert forward(local, vendor.address) == (100, 0)
+    assert [len(batch) for *_, batch in vendor.requests] == [100] * 6
+    assert (stalls[0], "503" in stalls[-1].reason) == (None, True)
+    assert local.events.consumers()[0].stall is None
+
+
+def test_a_receiver_that_refuses_everything_stops_it_in_its_place(once, vendor):
+    once.events.ingest([event(n) for n in range(300)])
+    vendor.answer = lambda batch: 400
+    with pytest.raises(ConfigurationError, match="20 events in a row"):
+        forward(once, vendor.address)
+    [consumer] = once.events.consumers()
+    assert (consumer.cursor, bool(consumer.stall), once.events.dead_letters()) == ("0", True, [])
+    assert len(vendor.requests) < 30
+
+    vendor.answer = lambda batch: 200
+    assert forward(once, vendor.address) == (300, 0)
+
+
+def test_a_restart_does_not_forget_that_everything_was_refused(local, vendor):
+    def add_an_event(message):
+        local.events.ingest([event(f"later-{len(vendor.requests)}")])
+
+    local.events.ingest([event("first")])
+    vendor.answer = lambda batch: 400
+    for _ in range(2):
+        with pytest.raises(ConfigurationError, match="3 events in a row"):
+            forward(local, vendor.address, report=add_an_event, max_refused=3)
+        assert len(local.events.dead_letters()) == 2
+
+
+@pytest.mark.usefixtures("short_pauses")
+def test_an_event_voided_on_its_way_is_left_out_or_reported(local, vendor):
+    def answer(batch):
+        if len(vendor.requests) == 1:
+            local.events.void(["5", "150", "199"], why="Mistakes")
+        return 200
+
+    local.events.ingest([event(n) for n in range(200)])
+    vendor.answer, reports = answer, []
+    assert forward(local, vendor.address, report=reports.append) == (198, 0)
+    assert reports == ["'5' was voided while it was being sent. Correct it at the receiver."]
+    assert local.events.consumers()[0].behind == 0

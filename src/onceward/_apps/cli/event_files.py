@@ -1,9 +1,8 @@
-"""`onceward events import`, `export` and `forward`."""
+"""`onceward events import` and `export`."""
 
 import gzip
 import io
 import os
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
@@ -13,7 +12,7 @@ from typing import IO, Annotated, Any, Literal
 
 import typer
 
-from onceward._apps.cli.event_options import Customer, EventType, Since, Until
+from onceward._apps.cli.event_options import SOME_REFUSED, Customer, EventType, Since, Until
 from onceward._apps.cli.options import (
     AsJson,
     Org,
@@ -26,6 +25,7 @@ from onceward._apps.cli.output import print_json, print_line
 from onceward._base import jsontext
 from onceward._base.errors import InvalidInput
 from onceward._core.admin.visible import visible, visible_lines
+from onceward._core.events.backfill import Backfill
 from onceward._core.events.batch import Batch
 from onceward._core.events.partial import PartialIngest, PartialResult
 from onceward._core.events.selection import Selection
@@ -34,8 +34,6 @@ from onceward._core.mechanism import DEFAULT_ORG, check_org
 
 app = typer.Typer()
 
-#: The exit status of a run that came to its end, but had to leave something out.
-SOME_REFUSED = 3
 #: More would only scroll the first ones away. A file or a pipe gets them all.
 _REFUSALS_ON_A_TERMINAL = 100
 
@@ -83,6 +81,9 @@ def import_file(
     decimal_mark: Annotated[
         Literal["point", "comma"] | None, option("DECIMAL_MARK", "How to read 1,234 in a CSV cell.")
     ] = None,
+    backfill: Annotated[
+        bool, option("BACKFILL", "Take events that are over 34 days old.", "--backfill")
+    ] = False,
     dry_run: Annotated[
         bool, option("DRY_RUN", "Print the events as they are read, and store none.", "--dry-run")
     ] = False,
@@ -93,7 +94,11 @@ def import_file(
     from onceward._integrations.files.reading import Reading
     from onceward._integrations.files.rows import Refusal
 
+    too_old = False
+
     def report(refusals: list[Refusal]) -> None:
+        nonlocal too_old
+        too_old = too_old or any("34 days before" in cause for _, cause in refusals)
         if sys.stderr.isatty():
             earlier = job.counts.refused - len(refusals)
             refusals = refusals[: max(0, _REFUSALS_ON_A_TERMINAL - earlier)]
@@ -113,7 +118,8 @@ def import_file(
         decimal_mark=decimal_mark,
     )
     size = os.fstat(file.fileno()).st_size if file.seekable() else None
-    with nullcontext(_print_events) if dry_run else _destination(store, token, org) as ingest:
+    destination = _destination(store, token, org, backfill)
+    with nullcontext(_print_events) if dry_run else destination as ingest:
         job = Import(ingest, report)
         counts = job.counts
         try:
@@ -129,6 +135,8 @@ def import_file(
             f"{counts.conflicts:,} of the duplicates differ from the event that has their id, and "
             "were ignored. See them with: onceward events conflicts"
         )
+    if too_old:
+        _tell("To load events that are over 34 days old, run this again with --backfill.")
     if not counts.rows:
         _tell("The file holds no rows.")
     if dry_run:
@@ -146,13 +154,18 @@ def _print_events(batch: Batch) -> PartialResult:
 
 
 @contextmanager
-def _destination(url: str, token: str | None, org: str) -> Iterator[Callable[[Any], Any]]:
+def _destination(
+    url: str, token: str | None, org: str, backfill: bool
+) -> Iterator[Callable[[Any], Any]]:
     if not url.lower().startswith(("http://", "https://")):
         with open_store(url) as once:
-            yield PartialIngest(check_org(org), internals(once).store, internals(once).meter).ingest
+            intake = Backfill if backfill else PartialIngest
+            yield intake(check_org(org), internals(once).store, internals(once).meter).ingest
         return
     from onceward._integrations.files.server_sink import ServerSink
 
+    if backfill:
+        raise InvalidInput("--backfill needs the store itself. Give --store its URL.")
     if org != DEFAULT_ORG:
         raise InvalidInput("On a server, the token decides the org. Leave --org out.")
     server = ServerSink(url, token, _tell)
@@ -248,35 +261,3 @@ def _progress(total: int | None, *, shown: bool = True) -> Iterator[Callable[[in
     with Progress(console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("0 rows", total=total or None)
         yield lambda done, rows: bar.update(task, completed=done, description=f"{rows:,} rows")
-
-
-@app.command()
-def forward(
-    to: Annotated[
-        str, option("FORWARD_TO", "The ingest endpoint. With no path, /v1/ingest.", metavar="URL")
-    ],
-    token: Annotated[str | None, option("FORWARD_TOKEN", "The receiver's bearer token.")] = None,
-    consumer: Annotated[
-        str | None, option("CONSUMER", "The name of its cursor. By default, forward:URL.")
-    ] = None,
-    follow: Annotated[
-        bool,
-        option("FOLLOW", "Wait for new events, or exit once all are sent.", "--follow/--no-follow"),
-    ] = True,
-    store: StoreUrl = DEFAULT_URL,
-    org: Org = DEFAULT_ORG,
-) -> None:
-    """Send the feed on to a Metronome-style ingest endpoint, from where it last stopped."""
-    from onceward._integrations.files.forwarding import Forwarder
-
-    with open_existing_store(store) as once:
-        forwarder = Forwarder(once.org(org), to, token, consumer, _tell)
-        counts = forwarder.counts
-        _tell(f"Forwarding to {forwarder.remote.location} as the consumer {forwarder.consumer}")
-        signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(0 if follow else 128 + number))
-        try:
-            with closing(forwarder.remote):
-                forwarder.run(follow=follow)
-        finally:
-            print_line(f"{counts.sent:,} sent, {counts.refused:,} refused.")
-    raise typer.Exit(SOME_REFUSED if counts.refused else 0)

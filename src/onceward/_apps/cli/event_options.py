@@ -10,3 +10,6 @@ Since = Annotated[
 Until = Annotated[str | None, option("UNTIL", "Up to this, but not at it.", metavar="TIME")]
 Customer = Annotated[str | None, option("CUSTOMER", "Only this customer, by its id or an alias.")]
 EventType = Annotated[str | None, option("EVENT_TYPE", "Only this type of event.")]
+
+#: The exit status of a run that came to its end, but had to leave something out.
+SOME_REFUSED = 3

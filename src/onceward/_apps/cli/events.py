@@ -1,18 +1,15 @@
-"""`onceward events`: totals, corrections, dead letters and consumers."""
+"""`onceward events`: totals, and the commands of the other event modules."""
 
 from typing import Annotated, Any
 
 import typer
 
-from onceward._apps.cli import event_corrections, event_files
+from onceward._apps.cli import dead_letters, event_corrections, event_files, event_forwarding
 from onceward._apps.cli.event_options import Customer, EventType, Since, Until
 from onceward._apps.cli.options import (
     AsJson,
-    Limit,
     Org,
     StoreUrl,
-    Who,
-    Why,
     open_existing_store,
     option,
 )
@@ -25,7 +22,10 @@ app = typer.Typer(
     name="events", help="Import, export, forward and total usage events.", no_args_is_help=True
 )
 app.add_typer(event_files.app)
+app.add_typer(event_forwarding.app)
 app.add_typer(event_corrections.app)
+app.add_typer(dead_letters.app)
+app.command("delete-dead-letters", hidden=True)(dead_letters.dismiss)
 
 _Total = dict[str, Any]
 _HEADINGS = {
@@ -85,68 +85,3 @@ def _print_totals(totals: list[_Total], empty: str = "") -> None:
     fields = [field for field in _HEADINGS if totals and totals[0][field] is not None]
     rows = ([total[field] for field in fields] for total in totals)
     print_table([_HEADINGS[field] for field in fields], rows, empty=empty)
-
-
-@app.command()
-def dead_letters(
-    id: Annotated[str | None, typer.Argument(help="Only those with this transaction id.")] = None,
-    before: Annotated[
-        int | None, option("BEFORE", "Only those below this number, to page.")
-    ] = None,
-    limit: Limit = 100,
-    store: StoreUrl = DEFAULT_URL,
-    org: Org = DEFAULT_ORG,
-    as_json: AsJson = False,
-) -> None:
-    """List Segment calls that could not become events, and events that a vendor refused."""
-    with open_existing_store(store) as once:
-        letters = once.org(org).events.dead_letters(id, limit, before=before)
-    if as_json:
-        print_json(letters)
-        return
-    print_table(
-        ["number", "kept at", "id", "source", "reason"],
-        ([one.number, one.kept_at, one.id or None, one.source, one.reason] for one in letters),
-        empty="No dead letters.",
-    )
-
-
-@app.command()
-def delete_dead_letters(
-    numbers: Annotated[list[int], typer.Argument(help="As `dead-letters` lists them.")],
-    why: Why,
-    who: Who = None,
-    store: StoreUrl = DEFAULT_URL,
-    org: Org = DEFAULT_ORG,
-) -> None:
-    """Delete dead letters that have been dealt with."""
-    with open_existing_store(store) as once:
-        deleted = once.org(org).events.delete_dead_letters(numbers, why=why, who=who)
-    print_line(f"{deleted:,} deleted.")
-
-
-@app.command()
-def consumers(
-    store: StoreUrl = DEFAULT_URL, org: Org = DEFAULT_ORG, as_json: AsJson = False
-) -> None:
-    """List the named readers of the feed, and how many events each is behind."""
-    with open_existing_store(store) as once:
-        found = once.org(org).events.consumers()
-    if as_json:
-        print_json(found)
-        return
-    print_table(
-        ["name", "cursor", "behind", "saved at"],
-        ([one.name, one.cursor, one.behind, one.saved_at] for one in found),
-        empty="No consumers.",
-    )
-
-
-@app.command()
-def delete_consumer(
-    name: str, why: Why, who: Who = None, store: StoreUrl = DEFAULT_URL, org: Org = DEFAULT_ORG
-) -> None:
-    """Forget a consumer's cursor. A reader with its name will start from the first event."""
-    with open_existing_store(store) as once:
-        once.org(org).events.delete_consumer(name, why=why, who=who)
-    print_line(f"Deleted {name}.")

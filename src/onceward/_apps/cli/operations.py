@@ -27,6 +27,7 @@ _WHERE_TO_LOOK = {
     "dead_letters": "onceward events dead-letters",
     "unmatched_events": "onceward events usage",
     "conflicting_events": "onceward events conflicts",
+    "stalled_consumers": "onceward events consumers",
 }
 
 

@@ -4,29 +4,46 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, Literal
 
-from onceward._base.errors import InvalidInput
+from onceward._base.errors import NotFound
 from onceward._base.times import to_ms
 from onceward._base.waiting import operation
 from onceward._core import audit
 from onceward._core.events.batch import Batch
 from onceward._core.events.conflicts import EventConflict, conflicts_in
-from onceward._core.events.dead_letters import DeadLetter, letter_of
+from onceward._core.events.dead_letters import (
+    PAST_EVERY_NUMBER,
+    DeadLetter,
+    check_number,
+    identity_of,
+    keep_letters,
+    letter_numbered,
+    page_of_letters,
+    record_change,
+)
 from onceward._core.events.erasure import Eraser, EventErasure
 from onceward._core.events.feed import Feed
 from onceward._core.events.model import MAX_ID_LENGTH, MAX_NAME_LENGTH, Event, IngestResult
 from onceward._core.events.ownership import owners_of
-from onceward._core.events.reader import FeedReader
+from onceward._core.events.reader import MAX_CONSUMER_LENGTH, FeedReader
 from onceward._core.events.selection import Bound, Selection, moment_of
+from onceward._core.events.stalls import letter_for, stalls_of
 from onceward._core.events.totalling import catch_up_if_writable
 from onceward._core.events.totals import DIMENSIONS, Period, Tally, Timeline, Unmatched, Usage
 from onceward._core.events.unmatched import UnmatchedQuery
 from onceward._core.events.usage import UsageQuery
 from onceward._core.events.voiding import Voiding, VoidResult
 from onceward._core.events.window import INGEST, count_ingested
-from onceward._core.mechanism import Page, check_limit, check_text, position_of, reads, writes
+from onceward._core.mechanism import (
+    Page,
+    check_limit,
+    check_text,
+    position_of,
+    reads,
+    within,
+    writes,
+)
 from onceward._store.contract import Transaction
 
-_PAST_EVERY_NUMBER = 2**63 - 1
 #: Conflicts are small, so this bounds a page of them in bytes.
 _MAX_CONFLICTS_A_PAGE = 1000
 
@@ -121,7 +138,7 @@ class EventLog(FeedReader):
         """The duplicates that differed from their first copy, newest first. 10,000 are kept."""
         id = transaction_id
         wanted = None if id is None else check_text("transaction_id", id, MAX_ID_LENGTH).encode()
-        before = position_of(after) or _PAST_EVERY_NUMBER
+        before = position_of(after) or PAST_EVERY_NUMBER
         limit = min(check_limit(limit), _MAX_CONFLICTS_A_PAGE)
         rows = tx.events.conflicts.newest(self.org, wanted, before, limit + 1)
         following = str(rows[limit - 1][0]) if len(rows) > limit else None
@@ -147,26 +164,54 @@ class EventLog(FeedReader):
 
     @reads
     def dead_letters(
-        self, tx: Transaction, id: str | None = None, limit: int = 100, *, before: int | None = None
-    ) -> list[DeadLetter]:
-        """Newest first, fewer if large. `id` is a transaction id, `before` a letter's number."""
-        wanted = None if id is None else check_text("id", id, MAX_NAME_LENGTH).encode()
-        before = _PAST_EVERY_NUMBER if before is None else _check_number(before)
-        rows = tx.dead_letters.newest(self.org, wanted, before, check_limit(limit))
-        return [letter_of(*row) for row in rows]
+        self,
+        tx: Transaction,
+        id: str | None = None,
+        limit: int = 100,
+        *,
+        source: str | None = None,
+        after: str | None = None,
+        before: int | None = None,
+    ) -> Page[DeadLetter]:
+        """What could not become an event or be forwarded, newest first. Pages may be short.
+
+        `id` is a transaction id, `source` is "segment" or a consumer, and `before` is a number.
+        """
+        if id is not None:
+            check_text("id", id, MAX_NAME_LENGTH)
+        below = position_of(after) or PAST_EVERY_NUMBER if before is None else check_number(before)
+        return page_of_letters(tx, self.org, id, source, below, check_limit(limit))
+
+    @reads
+    def dead_letter(self, tx: Transaction, number: int) -> DeadLetter:
+        """The dead letter with this number, or `NotFound`."""
+        if letter := letter_numbered(tx, self.org, number):
+            return letter
+        raise NotFound(f"No dead letter has the number {number}. It may have been settled.")
 
     @writes
     def delete_dead_letters(
         self, tx: Transaction, numbers: Collection[int], *, why: str, who: str | None = None
     ) -> int:
-        """Delete the letters with these numbers, and say how many there were."""
-        if deleted := tx.dead_letters.delete(self.org, set(map(_check_number, numbers))):
-            span = f"{min(numbers)} to {max(numbers)}"
-            audit.record(tx, self.org, "dead_letters.delete", span, who, why, count=str(deleted))
+        """Dismiss the letters with these numbers, and say how many there were."""
+        wanted = set(map(check_number, numbers))
+        if deleted := tx.dead_letters.delete(self.org, wanted):
+            record_change(tx, self.org, "dead_letters.delete", wanted, who, why)
         return deleted
 
-
-def _check_number(number: int) -> int:
-    if not isinstance(number, int) or not 0 <= number <= _PAST_EVERY_NUMBER:
-        raise InvalidInput(f"{number!r:.60} is not the number of a dead letter.")
-    return number
+    @writes
+    def set_aside(
+        self, tx: Transaction, consumer: str, *, why: str, who: str | None = None
+    ) -> DeadLetter:
+        """Make a dead letter of the event at which a consumer is stalled, and move it past that."""
+        cursor = tx.consumers.lock(self.org, check_text("consumer", consumer, MAX_CONSUMER_LENGTH))
+        stall = stalls_of(tx, self.org).get(consumer)
+        events = within(tx, self.read, str(cursor), 1) if stall else []
+        if not stall or [event.transaction_id for event in events] != [stall.transaction_id]:
+            raise NotFound(f"No consumer called {consumer!r} is stalled. List consumers to see.")
+        keep_letters(tx, [(self.org, letter_for(events[0], consumer, stall.reason))])
+        tx.consumers.move(self.org, consumer, int(events[0].cursor), tx.now)
+        id = stall.transaction_id
+        audit.record(tx, self.org, "consumer.set_aside", id, who, why, consumer=consumer)
+        [number] = tx.dead_letters.numbers_of(self.org, [identity_of(consumer, id)])
+        return within(tx, self.dead_letter, number)

@@ -49,6 +49,19 @@ class IngestResult(Struct, frozen=True):
     conflicts: int = 0
 
 
+class Stall(Struct, frozen=True):
+    """Why a forwarder cannot go on."""
+
+    #: When it was first noticed.
+    since: datetime
+    #: The next event that it owes. That may be to blame, or the receiver may be.
+    transaction_id: str
+    #: The receiver's last answer.
+    reason: str
+    #: How many events in a row became dead letters just before it.
+    refused_before: int = 0
+
+
 class Consumer(Struct, frozen=True):
     """A named reader of the feed."""
 
@@ -57,3 +70,5 @@ class Consumer(Struct, frozen=True):
     #: How many events were accepted after its cursor.
     behind: int
     saved_at: datetime
+    #: Set while `forward` keeps failing to send its next event.
+    stall: Stall | None = None

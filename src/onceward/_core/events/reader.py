@@ -14,6 +14,7 @@ from onceward._base.waiting import operation, sleep
 from onceward._core import audit
 from onceward._core.events.batch import MAX_BATCH
 from onceward._core.events.model import MAX_ID_LENGTH, Consumer, FeedEvent
+from onceward._core.events.stalls import stalls_of
 from onceward._core.events.stored import newest_ids, start_of
 from onceward._core.mechanism import (
     Mechanism,
@@ -176,7 +177,11 @@ class FeedReader(Mechanism):
         """The named readers of the feed, by name, and how far behind each is."""
         rows = [row for row in tx.consumers.all(self.org) if after is None or row[0] > after]
         head = tx.events.head(self.org)
-        found = [Consumer(name, str(at), head - at, from_ms(moved)) for name, at, moved in rows]
+        stalls = stalls_of(tx, self.org)
+        found = [
+            Consumer(name, str(at), head - at, from_ms(moved), stalls.get(name))
+            for name, at, moved in rows
+        ]
         return Page(
             found[: check_limit(limit)], found[limit - 1].name if len(found) > limit else None
         )

@@ -1,6 +1,7 @@
 """When a request that is safe to repeat is sent again, and how soon. Every sender uses this."""
 
 import math
+import random
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -38,7 +39,15 @@ def should_retry(reply: Reply) -> bool:
 
 class Backoff:
     def __init__(self, first_seconds: float, max_seconds: float) -> None:
-        self._random = tenacity.wait_random_exponential(multiplier=first_seconds, max=max_seconds)
+        self._first_seconds = first_seconds
+        self._max_seconds = max_seconds
+
+    def pause(self, failures: int, reply: Reply | None) -> float:
+        """How long to wait after this many failures in a row."""
+        asked = 0 if reply is None else min(_retry_after(reply), _LONGEST_RETRY_AFTER_SECONDS)
+        bound = min(self._first_seconds * 2 ** min(failures - 1, 64), self._max_seconds)
+        # Jitter comes on top, or all who were told the same time would return together.
+        return asked + random.uniform(0, bound)
 
     def rules(self, errors: tuple[type[Exception], ...], give_up_at: float) -> dict[str, Any]:
         """Arguments for tenacity. At `give_up_at`, the last reply or error is the result."""
@@ -46,7 +55,10 @@ class Backoff:
 
         # Releases of tenacity differ in whether they ask first for the pause or for the stop.
         def pause(state: tenacity.RetryCallState) -> float:
-            return pauses.setdefault(state.attempt_number, self._pause(state))
+            assert state.outcome
+            tries = state.attempt_number
+            reply = None if state.outcome.failed else state.outcome.result()
+            return pauses.setdefault(tries, self.pause(tries, reply))
 
         return {
             "retry": tenacity.retry_if_exception_type(errors)
@@ -55,12 +67,6 @@ class Backoff:
             "stop": lambda state: time.time() + pause(state) >= give_up_at,
             "retry_error_callback": lambda state: state.outcome.result(),
         }
-
-    def _pause(self, state: tenacity.RetryCallState) -> float:
-        assert state.outcome
-        asked = 0 if state.outcome.failed else _retry_after(state.outcome.result())
-        # Jitter comes on top, or all who were told the same time would return together.
-        return min(asked, _LONGEST_RETRY_AFTER_SECONDS) + self._random(state)
 
 
 def _retry_after(reply: Reply) -> float:

@@ -1,45 +1,68 @@
 """Sends the feed on to a Metronome-style ingest endpoint.
 
 The cursor moves only after a batch is settled. A kill in between sends that batch again, and the
-receiver drops it by its ids.
+receiver drops it by its ids. One event can fail its whole batch, so a failure halves the next
+batch, and a success doubles it.
 """
 
-import math
-import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 from functools import partial
+from typing import TypeVar
 
+import httpx
 import msgspec
-import tenacity
 
 from onceward._base import jsontext
-from onceward._base.errors import ConfigurationError, StoreUnavailable
+from onceward._base.errors import ConfigurationError, Conflict, StoreUnavailable
+from onceward._base.times import from_ms
 from onceward._base.waiting import run_blocking
-from onceward._core.events.dead_letters import DeadLetter, keep_letters
-from onceward._core.events.model import Event, FeedEvent
+from onceward._core.events.dead_letters import (
+    DeadLetter,
+    identity_of,
+    keep_letters,
+    letter_numbered,
+)
+from onceward._core.events.model import FeedEvent, Stall
 from onceward._core.events.reader import MAX_CONSUMER_LENGTH
+from onceward._core.events.stalls import as_sent, letter_for, note_stall, stalls_of
 from onceward._core.instance import Onceward, internals
 from onceward._core.mechanism import within
-from onceward._integrations.files.remote import Remote, parse_url
+from onceward._integrations.clients.retrying import should_retry
+from onceward._integrations.files.remote import BACKOFF, Remote, parse_url
 from onceward._store.contract import Transaction
+
+R = TypeVar("R")
 
 #: The most that Metronome takes in a request.
 BATCH_EVENTS = 100
 
 _PAGE_EVENTS = 10 * BATCH_EVENTS
-_WAIT_SECONDS = 60
+_RESEND_CHARS = 1024 * 1024
+#: Replayed letters are looked for this often while the feed is quiet.
+_WAIT_SECONDS = 5
+#: A failure that lasts for this many tries is more than a blip.
+_TRIES = 3
 #: These blame what was sent. Any other refusal blames the URL or the token, and stops us.
 _BAD_EVENT = (400, 409, 413, 422)
-#: We also take a space for the T and an offset with no colon. A receiver may not.
-_STRICT_TIME = re.compile(r".{10}T[0-9:.]+(Z|[+-][0-9]{2}:[0-9]{2})")
+#: These say that the receiver is busy, whatever was sent.
+_BUSY = (408, 429, 503)
 
 
 @dataclass
 class Forwarded:
     sent: int = 0
     refused: int = 0
+
+
+class _Failed(Exception):
+    """The receiver neither took nor refused a batch."""
+
+    def __init__(self, reason: str, reply: httpx.Response | None, may_be_an_event: bool) -> None:
+        super().__init__(reason)
+        self.reply = reply
+        self.may_be_an_event = may_be_an_event
 
 
 class Forwarder:
@@ -50,6 +73,7 @@ class Forwarder:
         token: str | None,
         consumer: str | None,
         report: Callable[[str], None],
+        max_refused: int = 20,
     ) -> None:
         url = parse_url(address)
         self.remote = Remote(
@@ -58,61 +82,185 @@ class Forwarder:
         # Named after the URL, so that two destinations never share a cursor by accident.
         self.consumer = consumer or f"forward:{self.remote.location}"[:MAX_CONSUMER_LENGTH]
         self.counts = Forwarded()
-        self._once = once
+        self._events, self._org, self._store = once.events, once.org_name, internals(once).store
         self._report = report
+        self._max_refused = max_refused
+        self._size = BATCH_EVENTS
+        self._failures = 0
+        self._cursor = ""
+        #: Events refused since the receiver last took one: those saved as letters, and the rest.
+        self._refused_before = 0
+        self._refused: list[DeadLetter] = []
 
     def run(self, *, follow: bool) -> None:
         """Send what is owed. With `follow`, keep at it, through the store's outages too."""
-        send_page = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(StoreUnavailable if follow else ()),
-            wait=tenacity.wait_exponential(max=30),
-            before_sleep=lambda state: self._report("The store is unavailable. Waiting for it."),
-        ).wraps(self.send_page)
-        while send_page(_WAIT_SECONDS if follow else 0) or follow:
-            pass
+        stall = self._read(lambda tx: stalls_of(tx, self._org).get(self.consumer))
+        self._refused_before = stall.refused_before if stall else 0
+        while True:
+            try:
+                self.resend()
+                if not self._send_page(_WAIT_SECONDS if follow else 0) and not follow:
+                    return
+            except _Failed as failure:
+                self._pause(str(failure), failure.reply)
+            except StoreUnavailable as error:
+                if not follow:
+                    raise
+                self._pause(str(error), None)
+            except Conflict:
+                if self._failures < _TRIES:  # Otherwise an operator has just set the event aside.
+                    raise
+                self._failures = 0
 
-    def send_page(self, wait_seconds: float = 0) -> bool:
-        """Send the next events, and say whether there were any."""
-        cursor = self._once.events.cursor_of(self.consumer)
-        page = self._once.events.poll(cursor, _PAGE_EVENTS, wait=wait_seconds)
-        for start in range(0, len(page), BATCH_EVENTS):
-            batch = page[start : start + BATCH_EVENTS]
-            letters = self._send(list(map(_as_sent, batch)))
-            settle = partial(self._settle, letters, cursor, batch[-1].cursor)
-            run_blocking(internals(self._once).store.write(settle))
-            cursor = batch[-1].cursor
-            self.counts.sent += len(batch) - len(letters)
-            self.counts.refused += len(letters)
+    def resend(self) -> None:
+        """Send the dead letters that an operator has replayed."""
+        while resends := self._read(self._next_resends):
+            letters = [letter for letter in resends.values() if letter]
+            reasons = self._offer_letters(letters) if letters else {}
+            self._write(partial(self._settle_resends, resends, reasons))
+            self.counts.sent += len(letters) - len(reasons)
+            self.counts.refused += len(reasons)
             for letter in letters:
-                self._report(f"{letter.id!r} is now a dead letter. {letter.reason}")
-        return bool(page)
+                if letter.number in reasons:
+                    self._report(f"{letter.id!r} was refused again. {reasons[letter.number]}")
 
-    def _send(self, events: list[Event]) -> list[DeadLetter]:
-        """Give the events that were refused. One fails its whole batch, so halving finds it."""
-        reply = self.remote.post(jsontext.encode(events), math.inf)
+    def _send_page(self, wait_seconds: float) -> bool:
+        """Send the next events, and say whether there were any."""
+        self._cursor, self._refused = self._events.cursor_of(self.consumer), []
+        events, done = self._events.poll(self._cursor, _PAGE_EVENTS, wait=wait_seconds), 0
+        while batch := events[done : done + self._size]:
+            if self._read(partial(self._voided_among, batch)):  # Since the page was read.
+                return True
+            try:
+                refusal = self._post(jsontext.encode(list(map(as_sent, batch))))
+            except _Failed as failure:
+                if self._refused:
+                    self._save(events[done - 1].cursor, [])
+                lasts = self._failures + 1 >= _TRIES
+                if not (failure.may_be_an_event and len(batch) > 1):
+                    if lasts:
+                        self._note_stall(batch[0].transaction_id, str(failure))
+                    raise
+                if self._size == BATCH_EVENTS and not lasts:
+                    raise
+                self._size = len(batch) // 2
+                continue
+            self._failures = 0
+            if refusal is None:
+                self._save(batch[-1].cursor, batch)
+                self._size, self._refused_before = min(2 * self._size, BATCH_EVENTS), 0
+            elif len(batch) > 1:
+                self._size = len(batch) // 2
+                continue
+            else:
+                self._refuse(batch[0], refusal)
+            done += len(batch)
+        if events.next and events.next != self._cursor:  # Voided events may end the page.
+            self._save(events.next, [])
+        return bool(events)
+
+    def _post(self, body: bytes) -> str | None:
+        """Gives why the receiver refused these events, if it did."""
+        try:
+            reply = self.remote.post_once(body)
+        except httpx.RequestError as error:
+            connected = not isinstance(error, httpx.ConnectError | httpx.ConnectTimeout)
+            raise _Failed(self.remote.unreachable(error), None, connected) from None
         if reply.is_success:
-            return []
+            return None
+        if reply.is_server_error or should_retry(reply):
+            is_busy = reply.status_code in _BUSY or "retry-after" in reply.headers
+            raise _Failed(self.remote.describe(reply), reply, not is_busy)
         if reply.status_code not in _BAD_EVENT:
             raise ConfigurationError(
                 f"{self.remote.describe(reply)} Check --to and --token, and run this again: "
                 "it will go on from where it stopped."
             )
-        if half := len(events) // 2:
-            return self._send(events[:half]) + self._send(events[half:])
-        body = jsontext.encode(events[0]).decode()
-        return [
-            DeadLetter(events[0].transaction_id, self.consumer, self.remote.describe(reply), body)
-        ]
+        return self.remote.describe(reply)
 
-    def _settle(self, letters: list[DeadLetter], start: str, end: str, tx: Transaction) -> None:
-        events = self._once.events
-        within(tx, events.save_cursor, self.consumer, end, previous=start)
-        keep_letters(tx, [(events.org, letter) for letter in letters])
+    def _refuse(self, event: FeedEvent, reason: str) -> None:
+        self._size = 1
+        self._refused.append(letter_for(event, self.consumer, reason))
+        if (count := self._refused_before + len(self._refused)) >= self._max_refused:
+            self._note_stall(self._refused[0].id, self._refused[0].reason)
+            raise ConfigurationError(
+                f"The receiver has refused {count:,} events in a row, so the fault is probably not "
+                f"theirs. {reason} Mend that and run this again: it has kept its place. If they "
+                "really are bad, pass a larger --max-refused."
+            )
 
+    def _save(self, cursor: str, taken: list[FeedEvent]) -> None:
+        def save(tx: Transaction) -> list[str]:
+            within(tx, self._events.save_cursor, self.consumer, cursor, previous=self._cursor)
+            keep_letters(tx, [(self._org, letter) for letter in self._refused])
+            if taken and tx.dead_letters.heads((self._org, 0), 1):
+                identities = [identity_of(self.consumer, event.transaction_id) for event in taken]
+                tx.dead_letters.delete(self._org, tx.dead_letters.numbers_of(self._org, identities))
+            return self._voided_among(taken, tx) if taken else []
 
-def _as_sent(event: FeedEvent) -> Event:
-    if not _STRICT_TIME.fullmatch(event.timestamp):
-        event.timestamp = msgspec.convert(event.timestamp, datetime).isoformat()
-    return Event(
-        event.transaction_id, event.customer_id, event.event_type, event.timestamp, event.properties
-    )
+        for id in self._write(save):
+            self._report(f"{id!r} was voided while it was being sent. Correct it at the receiver.")
+        self.counts.sent += len(taken)
+        self.counts.refused += len(self._refused)
+        self._refused_before += len(self._refused)
+        for letter in self._refused:
+            self._report(f"{letter.id!r} is now a dead letter. {letter.reason}")
+        self._cursor, self._refused = cursor, []
+
+    def _voided_among(self, events: list[FeedEvent], tx: Transaction) -> list[str]:
+        voided = tx.events.voided(self._org, int(events[0].cursor) - 1, int(events[-1].cursor))
+        return [event.transaction_id for event in events if int(event.cursor) in voided]
+
+    def _note_stall(self, id: str, reason: str) -> None:
+        def note(tx: Transaction) -> None:
+            stall = Stall(from_ms(tx.now), id, reason, self._refused_before)
+            note_stall(tx, self._org, self.consumer, self._cursor, stall)
+
+        self._write(note)
+
+    def _pause(self, reason: str, reply: httpx.Response | None) -> None:
+        self._failures += 1
+        seconds = BACKOFF.pause(self._failures, reply)
+        self._report(f"{reason} Trying again in {seconds:.1f} s.")
+        time.sleep(seconds)
+
+    def _next_resends(self, tx: Transaction) -> dict[int, DeadLetter | None]:
+        """None stands for a letter that has gone, or whose event has been voided."""
+        resends: dict[int, DeadLetter | None] = {}
+        size = 0
+        for number in tx.dead_letters.resends(self._org, self.consumer, BATCH_EVENTS):
+            if letter := letter_numbered(tx, self._org, number):
+                size += len(letter.body)
+                stored = within(tx, self._events.search, [letter.id], raw=True)
+                letter = None if any(event.voided_at for event in stored) else letter
+            resends[number] = letter
+            if size > _RESEND_CHARS:
+                break
+        return resends
+
+    def _offer_letters(self, letters: list[DeadLetter]) -> dict[int, str]:
+        """Why each was not taken, by its number. A letter must never hold the feed up."""
+        try:
+            reason = self._post(f"[{','.join(letter.body for letter in letters)}]".encode())
+        except _Failed as failure:
+            reason = str(failure)
+            if not failure.may_be_an_event:
+                return {letter.number: reason for letter in letters}
+        if reason and (half := len(letters) // 2):
+            return self._offer_letters(letters[:half]) | self._offer_letters(letters[half:])
+        return {letters[0].number: reason} if reason else {}
+
+    def _settle_resends(
+        self, resends: dict[int, DeadLetter | None], reasons: dict[int, str], tx: Transaction
+    ) -> None:
+        tx.dead_letters.end_resends(self._org, resends)
+        tx.dead_letters.delete(self._org, resends.keys() - reasons.keys())
+        for number, reason in reasons.items():
+            if letter := letter_numbered(tx, self._org, number):
+                keep_letters(tx, [(self._org, msgspec.structs.replace(letter, reason=reason))])
+
+    def _read(self, work: Callable[[Transaction], R]) -> R:
+        return run_blocking(self._store.read(work))
+
+    def _write(self, work: Callable[[Transaction], R]) -> R:
+        return run_blocking(self._store.write(work))

@@ -12,7 +12,7 @@ from onceward._base.errors import ConfigurationError, StoreUnavailable
 from onceward._integrations.clients.retrying import Backoff
 
 _TIMEOUT = httpx.Timeout(60, connect=10)
-_backoff = Backoff(0.5, 60)
+BACKOFF = Backoff(0.5, 60)
 
 
 class Remote:
@@ -30,12 +30,15 @@ class Remote:
 
     def post(self, body: bytes, patience_seconds: float) -> httpx.Response:
         """The first reply that does not ask for another try, or else the last."""
-        rules = _backoff.rules((httpx.RequestError,), time.time() + patience_seconds)
+        rules = BACKOFF.rules((httpx.RequestError,), time.time() + patience_seconds)
         retrying = tenacity.Retrying(**rules, before_sleep=self._report)
         try:
-            return retrying(self._client.post, self._url, content=body)
+            return retrying(self.post_once, body)
         except httpx.RequestError as error:
-            raise StoreUnavailable(self._unreachable(error)) from None
+            raise StoreUnavailable(self.unreachable(error)) from None
+
+    def post_once(self, body: bytes) -> httpx.Response:
+        return self._client.post(self._url, content=body)
 
     def describe(self, reply: httpx.Response) -> str:
         message = reply.text
@@ -50,14 +53,14 @@ class Remote:
     def close(self) -> None:
         self._client.close()
 
-    def _unreachable(self, error: BaseException) -> str:
+    def unreachable(self, error: BaseException) -> str:
         return f"Cannot reach {self.location}: {str(error).rstrip('.') or 'timed out'}."
 
     def _report(self, state: tenacity.RetryCallState) -> None:
         assert state.outcome
         assert state.next_action
         error = state.outcome.exception()
-        cause = self._unreachable(error) if error else self.describe(state.outcome.result())
+        cause = self.unreachable(error) if error else self.describe(state.outcome.result())
         self._on_retry(f"{cause} Trying again in {state.next_action.sleep:.1f} s.")
 
 

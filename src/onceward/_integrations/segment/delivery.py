@@ -1,6 +1,8 @@
 """One request's calls, sorted into events and dead letters that commit together."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -8,7 +10,7 @@ import msgspec
 from onceward._base import jsontext
 from onceward._base.errors import InvalidInput
 from onceward._core.events.batch import Batch, Timestamp
-from onceward._core.events.dead_letters import DeadLetter, keep_letters
+from onceward._core.events.dead_letters import SEGMENT, DeadLetter, keep_letters
 from onceward._core.events.model import MAX_ID_LENGTH, MAX_NAME_LENGTH, Event
 from onceward._core.events.partial import ingest_partly
 from onceward._core.mechanism import check_text
@@ -39,7 +41,7 @@ class Delivery:
         #: The call behind each event of the batch.
         self.calls: list[Any] = []
         self._customer_field = customer_field
-        self._received_at = msgspec.to_builtins(datetime.now(UTC))
+        received_at = msgspec.to_builtins(datetime.now(UTC))
         events = []
         for call in calls:
             kind = _field(call, "type") or implied_type
@@ -47,7 +49,8 @@ class Delivery:
                 self.skipped += 1
                 continue
             try:
-                events.append(self._event_of(call))
+                customer = partial(text_at, call, customer_field, MAX_NAME_LENGTH)
+                events.append(event_of(call, customer, received_at))
                 self.calls.append(call)
             except InvalidInput as fault:
                 self.letters.append(self.letter(call, str(fault)))
@@ -65,30 +68,31 @@ class Delivery:
         id = _text_if_any(call, "messageId", MAX_ID_LENGTH) or ""
         body = call.text if isinstance(call, Unreadable) else jsontext.encode(call).decode()
         customer = _text_if_any(call, self._customer_field, MAX_NAME_LENGTH)
-        return DeadLetter(id, "segment", reason, body, customer_id=customer)
+        return DeadLetter(id, SEGMENT, reason, body, customer_id=customer)
 
-    def _event_of(self, call: Any) -> Event:
-        if isinstance(call, Unreadable):
-            raise InvalidInput(call.reason)
-        if not isinstance(call, dict):
-            raise InvalidInput("The call is not a JSON object.")
-        timestamp = call.get("timestamp") or call.get("originalTimestamp") or self._received_at
-        try:
-            msgspec.convert(timestamp, Timestamp)
-        except msgspec.ValidationError:
-            raise InvalidInput(
-                "timestamp must be an RFC 3339 time with a zone, such as 2027-01-31T09:30:00Z."
-            ) from None
-        properties = call.get("properties") or None  # PHP writes an empty object as [].
-        if not isinstance(properties, dict | None):
-            raise InvalidInput("properties must be a JSON object.")
-        return Event(
-            _text(call, "messageId", MAX_ID_LENGTH),
-            _text(call, self._customer_field, MAX_NAME_LENGTH),
-            _text(call, "event", MAX_NAME_LENGTH),
-            timestamp,
-            properties,
-        )
+
+def event_of(call: Any, customer: Callable[[], str], received_at: str) -> Event:
+    if isinstance(call, Unreadable):
+        raise InvalidInput(call.reason)
+    if not isinstance(call, dict):
+        raise InvalidInput("The call is not a JSON object.")
+    timestamp = call.get("timestamp") or call.get("originalTimestamp") or received_at
+    try:
+        msgspec.convert(timestamp, Timestamp)
+    except msgspec.ValidationError:
+        raise InvalidInput(
+            "timestamp must be an RFC 3339 time with a zone, such as 2027-01-31T09:30:00Z."
+        ) from None
+    properties = call.get("properties") or None  # PHP writes an empty object as [].
+    if not isinstance(properties, dict | None):
+        raise InvalidInput("properties must be a JSON object.")
+    return Event(
+        text_at(call, "messageId", MAX_ID_LENGTH),
+        customer(),
+        text_at(call, "event", MAX_NAME_LENGTH),
+        timestamp,
+        properties,
+    )
 
 
 def _deliver(tx: Transaction, deliveries: list[Delivery]) -> list[Receipt]:
@@ -120,7 +124,7 @@ def _field(call: Any, path: str) -> Any:
     return value
 
 
-def _text(call: Any, path: str, max_length: int) -> str:
+def text_at(call: Any, path: str, max_length: int) -> str:
     if (value := _field(call, path)) is None:
         raise InvalidInput(f"The call has no {path}.")
     # Segment's libraries let an id be a number.
@@ -129,6 +133,6 @@ def _text(call: Any, path: str, max_length: int) -> str:
 
 def _text_if_any(call: Any, path: str, max_length: int) -> str | None:
     try:
-        return _text(call, path, max_length)
+        return text_at(call, path, max_length)
     except InvalidInput:
         return None

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from onceward._apps.server.api import Api, query_of, render
 from onceward._apps.server.call import Call
@@ -134,6 +135,8 @@ async def void_events(call: Call) -> Work[VoidResult]:
 
 class DeadLetterQuery(Struct, forbid_unknown_fields=True):
     id: str | None = None
+    source: str | None = None
+    after: str | None = None
     before: int | None = None
     limit: _Limit = 100
 
@@ -141,8 +144,8 @@ class DeadLetterQuery(Struct, forbid_unknown_fields=True):
 @api.get("/v1/events/dead-letters", DeadLetterQuery, scope="read")
 def list_dead_letters(call: Call, tx: Transaction, query: DeadLetterQuery) -> object:
     """List what could not become an event or be forwarded, newest first."""
-    letters = within(tx, call.once.events.dead_letters, query.id, query.limit, before=query.before)
-    return {"dead_letters": letters}
+    letters = within(tx, call.once.events.dead_letters, **asdict(query))
+    return {"dead_letters": letters, "next": letters.next}
 
 
 @api.route("POST", "/v1/events/import", list[Event], scope="ingest")

@@ -1,0 +1,41 @@
+"""A consumer that cannot go on says why, so that an operator sees it and can move it along."""
+
+import re
+from datetime import datetime
+
+import msgspec
+
+from onceward._base import jsontext
+from onceward._core.events.dead_letters import DeadLetter
+from onceward._core.events.model import Event, FeedEvent, Stall
+from onceward._store.contract import Transaction
+
+_STRICT_TIME = re.compile(r".{10}T[0-9:.]+(Z|[+-][0-9]{2}:[0-9]{2})")
+_decode = msgspec.json.Decoder(Stall).decode
+
+
+def stalls_of(tx: Transaction, org: str) -> dict[str, Stall]:
+    return {name: _decode(stall) for name, stall in tx.consumers.stalls(org)}
+
+
+def note_stall(tx: Transaction, org: str, consumer: str, cursor: str, stall: Stall) -> None:
+    """Unless the consumer has left that cursor. A stall that goes on keeps its first time."""
+    if str(tx.consumers.lock(org, consumer)) == cursor:
+        if earlier := stalls_of(tx, org).get(consumer):
+            stall = msgspec.structs.replace(stall, since=earlier.since)
+        tx.consumers.stall(org, consumer, msgspec.json.encode(stall))
+
+
+def as_sent(event: FeedEvent) -> Event:
+    """We also take a space for the T and an offset with no colon. A receiver may not."""
+    timestamp = event.timestamp
+    if not _STRICT_TIME.fullmatch(timestamp):
+        timestamp = msgspec.convert(timestamp, datetime).isoformat()
+    return Event(
+        event.transaction_id, event.customer_id, event.event_type, timestamp, event.properties
+    )
+
+
+def letter_for(event: FeedEvent, consumer: str, reason: str) -> DeadLetter:
+    body = jsontext.encode(as_sent(event)).decode()
+    return DeadLetter(event.transaction_id, consumer, reason, body)
