@@ -8,6 +8,7 @@ The exit status is 1 if the checker found a violation.
 
 import argparse
 import asyncio
+import logging
 import sys
 
 import uvloop
@@ -29,6 +30,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=60, help="give up on a store after this")
     parser.add_argument("--sabotage", choices=SABOTAGES, help="break the product on purpose")
     options = parser.parse_args()
+    logging.getLogger("onceward").setLevel(logging.ERROR)  # The checker meets unknown keys.
     violated = False
     for store in options.stores or STORES:
         if store == "citus" and not citus.is_installed():

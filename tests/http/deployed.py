@@ -14,7 +14,8 @@ LEASE_SECONDS = 20
 def charge(name):
     with open("charges", "a") as charges:
         charges.write(f"{name}\n")
-    time.sleep(60 if name == "stuck" else 0.2)
+    while os.path.exists(f"hold-{name}"):
+        time.sleep(0.01)
     return {"worker": os.getpid()}
 
 

@@ -1,6 +1,6 @@
 """A Django project with the usual middleware, sessions, CSRF and ATOMIC_REQUESTS."""
 
-import time
+from pathlib import Path
 
 import django
 from django.conf import settings
@@ -9,6 +9,8 @@ from django.http import FileResponse, HttpResponse, JsonResponse, StreamingHttpR
 from django.middleware.csrf import get_token
 from django.urls import path
 from django.views.decorators.csrf import csrf_exempt
+
+from tests.support.processes import eventually
 
 settings.configure(
     SECRET_KEY="test",
@@ -64,13 +66,9 @@ def pay(request):
 
 @csrf_exempt
 def slow(request, kind):
-    def chunks():
-        for chunk in (b"a", b"b", b"c"):
-            time.sleep(0.1)
-            yield chunk
-
-    time.sleep(0.5)
-    return (StreamingHttpResponse if kind == "stream" else HttpResponse)(chunks())
+    Path(f"{kind}-entered").touch()
+    eventually(Path(f"{kind}-may-end").exists, 60)
+    return (StreamingHttpResponse if kind == "stream" else HttpResponse)(iter([b"a", b"b", b"c"]))
 
 
 urlpatterns = [

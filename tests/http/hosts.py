@@ -22,6 +22,9 @@ class AsgiHost:
         threading.Thread(target=self._server.run, args=([listener],), daemon=True).start()
         eventually(lambda: self._server.started)
 
+    def is_connected_to(self, address):
+        return any(each.client == address for each in list(self._server.server_state.connections))
+
     def stop(self):
         self._server.should_exit = self._server.force_exit = True
 
@@ -32,6 +35,10 @@ class WsgiHost:
         self.port = self._server.port
         self.address = f"http://127.0.0.1:{self.port}"
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
+
+    def is_connected_to(self, address):
+        """It has nothing that watches a connection, so it learns of a reset when it next writes."""
+        return False
 
     def stop(self):
         self._server.shutdown()

@@ -1,6 +1,7 @@
 """Real servers with several workers, restarted and killed."""
 
 import socket
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -16,6 +17,7 @@ from tests.support.processes import eventually, free_port, python
 UVICORN = "uvicorn --factory --port {port} tests.http.deployed:"
 GUNICORN = "gunicorn --bind 127.0.0.1:{port} --workers 2 --preload tests.http.deployed:"
 PROXY = "onceward proxy --port {port} --workers 2 --lease-seconds {lease} --upstream {upstream}"
+PROXY += " --wait-seconds 0.1"
 
 
 @pytest.fixture
@@ -34,14 +36,23 @@ def start(tmp_path):
 
 def test_the_proxy_gives_one_effect_across_workers_and_a_kill(start, http, tmp_path, sqlite_url):
     def post(key):
-        return http.post(f"{server.address}/{key}", headers={"idempotency-key": key})
+        while True:
+            reply = http.post(f"{server.address}/{key}", headers={"idempotency-key": key})
+            if "request_in_progress" not in reply.text:
+                return reply
+            raced.add(threading.get_ident())
 
     upstream = start(UVICORN + "bare_fastapi", sqlite_url).address
     server = start(PROXY, sqlite_url, upstream=upstream)
-    charges = tmp_path / "charges"
+    charges, raced = tmp_path / "charges", set()
+    for key in ("paid", "stuck"):
+        (tmp_path / f"hold-{key}").touch()
 
     with ThreadPoolExecutor(25) as pool:
-        replies = list(pool.map(post, ["paid"] * 50))
+        racing = pool.map(post, ["paid"] * 50)
+        eventually(lambda: len(raced) == 24, 60)
+        (tmp_path / "hold-paid").unlink()
+        replies = list(racing)
         (first,) = [reply for reply in replies if not replayed(reply)]
         assert {(reply.status_code, reply.text) for reply in replies} == {(200, first.text)}
 

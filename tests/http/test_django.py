@@ -1,13 +1,13 @@
 """What is particular to Django, in a whole project under gunicorn and uvicorn."""
 
+import socket
 from uuid import uuid4
 
-import httpx
 import pytest
 
 from tests.http.checks import assert_refused, assert_replays, replayed
 from tests.http.deployed import ROOT
-from tests.support.processes import free_port, python
+from tests.support.processes import eventually, free_port, python
 
 SERVERS = {
     "gunicorn": "--bind 127.0.0.1:{} tests.http.django_site:wsgi",
@@ -21,7 +21,7 @@ def server(request, tmp_path_factory):
     words = SERVERS[request.param].format(port).split()
     env = {"PYTHONPATH": str(ROOT), "HOME": str(folder)}
     with python("-m", request.param, *words, env=env, cwd=folder) as server:
-        server.address = f"http://127.0.0.1:{port}"
+        server.address, server.folder = f"http://127.0.0.1:{port}", folder
         yield server.wait_for_port(port)
 
 
@@ -85,11 +85,18 @@ def test_a_rolled_back_request_keeps_its_failure(site):
     assert (first.status_code, site.get("/rows").text) == (500, rows)
 
 
-@pytest.mark.parametrize("path", ["/slow/whole", "/slow/stream"])
-def test_a_client_that_gives_up_on_a_blocking_view(site, path):
-    with pytest.raises(httpx.ReadTimeout):
-        site.post(path, timeout=httpx.Timeout(30, read=0.3))
-    assert site.post(path).text == "abc"
+@pytest.mark.parametrize("kind", ["whole", "stream"])
+def test_a_client_that_gives_up_on_a_blocking_view(server, site, kind):
+    key = site.headers["idempotency-key"]
+    with socket.create_connection(("127.0.0.1", site.base_url.port)) as client:
+        head = f"POST /slow/{kind} HTTP/1.1\r\nHost: 127.0.0.1\r\nIdempotency-Key: {key}\r\n\r\n"
+        client.sendall(head.encode())
+        eventually((server.folder / f"{kind}-entered").exists)
+    if "uvicorn" in server.popen.args:
+        site.get("/rows")  # Its loop has met the hang-up by the time that it answers this.
+    (server.folder / f"{kind}-may-end").touch()
+    retry = site.post(f"/slow/{kind}")
+    assert (retry.text, replayed(retry)) == ("abc", True)
 
 
 def test_a_file_is_replayed(site):

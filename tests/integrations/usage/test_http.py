@@ -2,10 +2,16 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
+from starlette.testclient import TestClient
 
+from onceward._apps.server.app import create_app
+from onceward._apps.server.settings import Settings
+from onceward._core.events import reader
 from tests.integrations.usage.events import NOON, event
+from tests.support.processes import TOKEN, eventually
 
 
 def test_the_feed_pages_by_cursor(tenant):
@@ -23,12 +29,14 @@ def test_the_feed_pages_by_cursor(tenant):
     assert last == {"events": [], "next": second["next"]}
 
 
-def test_a_long_poll_ends_when_an_event_comes(tenant):
-    with ThreadPoolExecutor(1) as pool:
-        waiting = pool.submit(tenant.http.get, "/v1/events?wait=600")
-        with pytest.raises(TimeoutError):
-            waiting.result(0.3)
-        tenant.once.events.ingest([event("a")])
+def test_a_long_poll_ends_when_an_event_comes(local, sqlite_url, monkeypatch):
+    monkeypatch.setattr(reader, "sleep", pause := Mock(wraps=reader.sleep))
+    app = create_app(Settings(url=sqlite_url, token=TOKEN))
+    with TestClient(app) as http, ThreadPoolExecutor(1) as pool:
+        authorized = {"authorization": f"Bearer {TOKEN}"}
+        waiting = pool.submit(http.get, "/v1/events?wait=600", headers=authorized)
+        eventually(lambda: pause.called)
+        local.events.ingest([event("a")])
         assert len(waiting.result().json()["events"]) == 1
 
 
