@@ -84,8 +84,8 @@ def test_gunicorn_reads_chunked_uploads_and_drops_stalled_ones(start, http, sqli
 
 
 def test_the_payments_example(start, http, sqlite_url):
-    def pay(account, cents=990):
-        headers = {"authorization": f"Bearer demo-{account}", "idempotency-key": "order-1"}
+    def pay(account, cents=990, key="order-1"):
+        headers = {"authorization": f"Bearer demo-{account}", "idempotency-key": key}
         return http.post(address, headers=headers, json={"cents": cents})
 
     address = start("uvicorn --port {port} examples.payments:app", sqlite_url).address + "/payments"
@@ -93,5 +93,6 @@ def test_the_payments_example(start, http, sqlite_url):
     first = pay("ann")
     assert_replays(pay("ann"), first)
     assert pay("bob").json()["id"] != first.json()["id"]
-    assert pay("eve").status_code == 401
+    assert_refused(pay("eve"), 409, "idempotency_key_foreign")  # It may be Ann, signed out.
+    assert pay("eve", key="order-2").status_code == 401
     assert http.get(address, headers={"authorization": "Bearer demo-ann"}).json() == [first.json()]
