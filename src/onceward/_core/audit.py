@@ -2,6 +2,7 @@
 
 import getpass
 from datetime import datetime
+from functools import partial
 
 import msgspec
 from msgspec import Struct
@@ -9,6 +10,7 @@ from msgspec import Struct
 from onceward._base.errors import InvalidInput
 from onceward._base.fingerprint import digest
 from onceward._base.times import from_ms
+from onceward._core.keys.outcome import decode_outcome
 from onceward._core.mechanism import (
     Mechanism,
     Page,
@@ -56,6 +58,19 @@ def record(
     return change
 
 
+def entered_org(org: str) -> str:
+    """Holds the results that operators entered. As keys, they are encrypted and can be erased."""
+    return f"{org}/entered"
+
+
+def _with_result(tx: Transaction, document: bytes) -> Change:
+    change = _decode(document)
+    if (id := change.details.pop("entered", None)) and (kept := tx.keys.get(bytes.fromhex(id))):
+        body = decode_outcome(kept.outcome).body if kept.outcome else None
+        change.details["result"] = "(erased)" if body is None else body.decode(errors="replace")
+    return change
+
+
 def signature(who: str | None, why: str) -> tuple[str, str]:
     """Who and why as they would be recorded, or `InvalidInput`."""
     if isinstance(why, str) and not why.strip():
@@ -86,4 +101,4 @@ class Changes(Mechanism):
         """The org's manual changes, or those to one subject, newest first."""
         about = None if subject is None else digest(check_text("subject", subject, 1024))
         rows = tx.activity.changes(self.org, about, position_of(after), check_limit(limit) + 1)
-        return page_of(rows, limit, _decode)
+        return page_of(rows, limit, partial(_with_result, tx))

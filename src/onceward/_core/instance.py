@@ -105,7 +105,7 @@ class Onceward:
         self.idempotent = Idempotent(engine)
         self.step = StepDecorator(engine)
         self.atomic = Atomic(engine, self._store.backend, self._housekeeper.start)
-        self.jobs = Jobs(*shared)
+        self.jobs = Jobs(*shared, engine)
         self.events = EventLog(*shared)
         self.customers = Customers(*shared)
         self.resources = Resources(*shared)

@@ -15,20 +15,13 @@ from prometheus_client.registry import Collector
 from onceward._base.errors import StoreUnavailable
 from onceward._base.waiting import run_blocking
 from onceward._core.admin.counters import Totals
+from onceward._core.admin.gauges import DESCRIPTIONS
 from onceward._core.instance import Onceward, internals
 from onceward._core.mechanism import DEFAULT_ORG, within
 from onceward._core.meter import LATENCY_BOUNDS
 from onceward._store.contract import Transaction
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-
-_GAUGES = {
-    "onceward_unknown_keys": "Keys whose attempt stopped midway, and that wait for a person.",
-    "onceward_running_keys": "Keys whose attempt is running.",
-    "onceward_queue_depth": "Jobs that wait for a worker.",
-    "onceward_running_jobs": "Jobs that a worker is running.",
-    "onceward_outbox_depth": "Job responses that wait to be published.",
-}
 
 
 class OncewardCollector(Collector):
@@ -55,10 +48,11 @@ class OncewardCollector(Collector):
         for labels, amount in within(tx, once.counters.totals).items():
             outcomes.add_metric([once.org_name, *labels], amount)
         yield outcomes
+        gauges: dict[str, GaugeMetricFamily] = {}
         for name, level, named in internals(once).inspector.gauges(tx):
-            gauge = GaugeMetricFamily(name, _GAUGES[name], labels=list(named))
-            gauge.add_metric(list(named.values()), level)
-            yield gauge
+            family = GaugeMetricFamily(name, DESCRIPTIONS[name], labels=list(named))
+            gauges.setdefault(name, family).add_metric(list(named.values()), level)
+        yield from gauges.values()
         if once.org_name == DEFAULT_ORG:  # These would show one org how busy the others are.
             yield from _of_whole_store(within(tx, once.counters.totals, whole_store=True))
 

@@ -33,7 +33,7 @@ def test_lists_put_what_needs_a_person_first(keys_once, keys_clock):
     assert keys_once.keys.get("paid").outcome == OK
     assert keys_once.org("other").keys.list() == []
     status = keys_once.status()
-    assert status.keys == {"running": 1, "unknown": 1, "done": 1}
+    assert status.keys == {"running": 1, "unknown": 1, "failed": 1, "done": 1}
     assert (status.attention.unknown_keys, status.attention.stored_errors) == (1, 1)
 
 

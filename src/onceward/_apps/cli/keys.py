@@ -1,11 +1,29 @@
 """`onceward keys`."""
 
-from enum import StrEnum
 from typing import Annotated, Any
 
 import msgspec
 import typer
 
+from onceward._apps.cli import keys_in_bulk
+from onceward._apps.cli.key_options import (
+    Force,
+    IfVersion,
+    KeyText,
+    Operation,
+    ReplyStatus,
+    Result,
+    RetentionDays,
+    Scope,
+    Search,
+    Since,
+    State,
+    StepName,
+    Until,
+    moment_of,
+    print_keys,
+    result_of,
+)
 from onceward._apps.cli.options import (
     AsJson,
     Limit,
@@ -23,37 +41,25 @@ from onceward._apps.cli.output import (
     print_line,
     print_table,
 )
-from onceward._base import jsontext
-from onceward._base.errors import InvalidInput
 from onceward._core.admin.keys import RESOLVED_RETENTION_SECONDS, Key
 from onceward._core.admin.visible import body_text
 from onceward._core.audit import Change
 from onceward._core.instance import DEFAULT_URL
+from onceward._core.keys.outcome import Outcome
 from onceward._core.mechanism import DEFAULT_ORG
 
 app = typer.Typer(name="keys", help="Find idempotency keys, and settle them.", no_args_is_help=True)
-
-
-class State(StrEnum):
-    running = "running"
-    unknown = "unknown"
-    done = "done"
-    failed = "failed"
-
-
-KeyText = Annotated[str, typer.Argument(metavar="KEY", help="The key, as the client sent it.")]
-Scope = Annotated[str | None, option("SCOPE", "Which one, if several scopes have this key.")]
-IfVersion = Annotated[
-    str | None, option("IF_VERSION", "Act only if `keys show` would still give this version.")
-]
-Force = Annotated[
-    bool, option("FORCE", "Act even on a key that is running or succeeded.", "--force")
-]
+app.add_typer(keys_in_bulk.app)
 
 
 @app.command("list")
 def list_keys(
     state: Annotated[State | None, option("STATE", "Only keys in this state.")] = None,
+    operation: Operation = None,
+    search: Search = None,
+    since: Since = None,
+    until: Until = None,
+    after: Annotated[str | None, option("AFTER", "Go on from an earlier list.")] = None,
     limit: Limit = 50,
     store: StoreUrl = DEFAULT_URL,
     org: Org = DEFAULT_ORG,
@@ -61,17 +67,22 @@ def list_keys(
 ) -> None:
     """List the newest keys, with unknown ones first."""
     with open_existing_store(store) as once:
-        keys = once.org(org).keys.list(state.value if state else None, limit)
+        keys = once.org(org).keys.list(
+            state.value if state else None,
+            limit,
+            operation=operation,
+            search=search,
+            since=moment_of("--since", since),
+            until=moment_of("--until", until),
+            after=after,
+        )
     if as_json:
         print_json([_fields(key) for key in keys])
-        return
-    print_table(
-        ["state", "started", "scope", "key"],
-        ([key.state, key.started_at, key.scope, key.key] for key in keys),
-        empty=f"The org {org} has no {f'{state} ' if state else ''}keys.",
-    )
-    if len(keys) == limit:
-        print_line(f"These are the first {limit:,}. Raise --limit to look for more.", err=True)
+    else:
+        matching = " that match" if operation or search or since or until else ""
+        print_keys(keys, f"The org {org} has no {f'{state} ' if state else ''}keys{matching}.")
+    if keys.next:
+        print_line(f"There are more. Add --after {keys.next} to see them.", err=True)
 
 
 @app.command()
@@ -93,14 +104,7 @@ def show(
         print_json({"keys": [_fields(each) for each in found], "changes": changes})
         return
     for each in found:
-        fields = _fields(each)
-        outcome = fields.pop("outcome", {})
-        print_fields({n.removesuffix("_at"): value for n, value in (fields | outcome).items()})
-        if each.state == "unknown":
-            print_line(
-                "Check whether it took effect. If so, run `onceward keys resolve`; "
-                "if not, `onceward keys release`."
-            )
+        _print_key(each)
         print_line("")
     if not found:
         print_line("This key is gone, so the next request with it runs.")
@@ -111,19 +115,11 @@ def show(
 @app.command()
 def resolve(
     key: KeyText,
-    result: Annotated[
-        str,
-        option(
-            "RESULT",
-            "What retries get: a reply's body or a function's value. - reads standard input.",
-            metavar="JSON",
-        ),
-    ],
+    result: Result,
     why: Why,
-    status: Annotated[int, option("REPLY_STATUS", "The HTTP status that retries get.")] = 200,
-    retention_days: Annotated[
-        float, option("RETENTION_DAYS", "How long the result is kept.", min=1)
-    ] = RESOLVED_RETENTION_SECONDS // 86_400,
+    status: ReplyStatus = 200,
+    retention_days: RetentionDays = RESOLVED_RETENTION_SECONDS // 86_400,
+    step: StepName = None,
     scope: Scope = None,
     if_version: IfVersion = None,
     force: Force = False,
@@ -133,15 +129,7 @@ def resolve(
     as_json: AsJson = False,
 ) -> None:
     """The work took effect: record the result that retries get."""
-    text = (
-        typer.get_binary_stream("stdin").read()
-        if result == "-"
-        else result.encode(errors="surrogateescape")
-    )
-    try:
-        value = jsontext.Reader(object).parse(text)
-    except InvalidInput as error:
-        raise InvalidInput(f"--result: {error} A string needs its double quotes.") from None
+    value = result_of(result)
     with open_existing_store(store) as once:
         change = once.org(org).keys.resolve(
             key,
@@ -149,6 +137,7 @@ def resolve(
             why=why,
             who=who,
             status=status,
+            step=step,
             scope=scope,
             if_version=if_version,
             force=force,
@@ -161,6 +150,10 @@ def resolve(
 def release(
     key: KeyText,
     why: Why,
+    step: StepName = None,
+    forget_steps: Annotated[
+        bool, option("FORGET_STEPS", "Let finished steps run again too.", "--forget-steps")
+    ] = False,
     scope: Scope = None,
     if_version: IfVersion = None,
     force: Force = False,
@@ -169,24 +162,61 @@ def release(
     org: Org = DEFAULT_ORG,
     as_json: AsJson = False,
 ) -> None:
-    """The work had no effect: forget the key, so that the next retry runs."""
+    """The work had no effect: let the next retry run it. Finished steps are kept."""
     with open_existing_store(store) as once:
         change = once.org(org).keys.release(
-            key, why=why, who=who, scope=scope, if_version=if_version, force=force
+            key,
+            why=why,
+            who=who,
+            scope=scope,
+            step=step,
+            if_version=if_version,
+            force=force,
+            forget_steps=forget_steps,
         )
     _report(change, as_json, "Released", "The next retry runs.")
 
 
 def _report(change: Change, as_json: bool, verb: str, consequence: str) -> None:
+    scope, was = change.details["scope"], change.details["was"]
     if as_json:
         print_json(change)
+    elif step := change.details.get("step"):
+        resumes = change.details["resumes"] == "yes"
+        rest = "The next retry goes on." if resumes else "The key itself is still to be settled."
+        print_line(f"{verb} the step {step} of {change.subject} ({scope}). {rest}")
     else:
-        scope, was = change.details["scope"], change.details["was"]
         print_line(f"{verb} {change.subject} ({scope}), which was {was}. {consequence}")
 
 
+def _print_key(key: Key) -> None:
+    fields = _fields(key)
+    del fields["steps"]
+    fields |= {"notes": key.notes or None, **(fields.pop("outcome") or {})}
+    print_fields({name.removesuffix("_at"): value for name, value in fields.items()})
+    if key.steps:
+        print_table(
+            ["step", "state", "started", "result"],
+            (
+                [s.name, s.state, s.started_at, s.outcome and body_text(s.outcome)]
+                for s in key.steps
+            ),
+        )
+    if key.state == "unknown":
+        held = next((step.name for step in key.steps if step.state == "unknown"), None)
+        print_line(
+            f"Check whether {f'the step {held}' if held else 'it'} took effect. If so, run "
+            f"`onceward keys resolve`; if not, `onceward keys release`."
+            + " Name it with --step."
+            * bool(held)
+        )
+
+
 def _fields(key: Key) -> dict[str, Any]:
-    fields = msgspec.structs.asdict(key)
-    if outcome := fields.pop("outcome"):
-        fields["outcome"] = {"status": outcome.status, "body": body_text(outcome)}
-    return {name: value for name, value in fields.items() if name not in ("steps", "reply")}
+    steps = [msgspec.structs.asdict(s) | {"outcome": _shown(s.outcome)} for s in key.steps]
+    shown = {"outcome": _shown(key.outcome), "reply": _shown(key.reply), "steps": steps}
+    return msgspec.structs.asdict(key) | shown
+
+
+def _shown(outcome: Outcome | None) -> dict[str, Any] | None:
+    return {"status": outcome.status, "body": body_text(outcome)} if outcome else None

@@ -28,6 +28,9 @@ def operator_routes(once: Onceward, settings: Settings) -> list[BaseRoute]:
             return _refusal(StoreUnavailable(str(error) or "It did not answer in time."))
         return JSONResponse({"status": "ok"})
 
+    async def alive(request: Request) -> Response:
+        return JSONResponse({"status": "ok"})
+
     async def scrape(request: Request) -> Response:
         try:
             access = await by_header(once, settings, request.headers.get("authorization", ""))
@@ -39,6 +42,7 @@ def operator_routes(once: Onceward, settings: Settings) -> list[BaseRoute]:
 
     return [
         Route("/healthz", health),
+        Route("/livez", alive),
         Route("/metrics", scrape),
         *console_routes(once, partial(identify, once, settings)),
     ]

@@ -15,6 +15,8 @@ from onceward._store.contract import Transaction
 from onceward._store.tables.keys import KeyFilter, KeyRow
 
 KeyState = Literal["running", "unknown", "done", "failed", "released"]
+#: Of a long run of steps, only the last show their outcomes.
+_MOST_OUTCOMES = 100
 
 
 class KeyStep(Struct):
@@ -32,6 +34,7 @@ class KeyStep(Struct):
 
     @property
     def needs_force(self) -> bool:
+        """Whether settling it could undo or repeat work that has not failed."""
         return self.state in ("running", "done")
 
 
@@ -39,7 +42,7 @@ class Key(Struct):
     """An idempotency key, and what is known of its work."""
 
     key: str
-    #: Whose key it is: "function:NAME", "caller:ID", "credentials" or "server".
+    #: Whose key it is: "function:NAME", "caller:ID", "job:REPOSITORY", "credentials" or "server".
     scope: str
     #: "failed" is finished, with an error as its outcome. "released" keeps steps for a retry.
     state: KeyState
@@ -70,11 +73,13 @@ class Key(Struct):
 
     @property
     def needs_force(self) -> bool:
+        """Whether settling it could undo or repeat work that has not failed."""
         return self.state in ("running", "done")
 
     @property
     def over_http(self) -> bool:
-        return self.scope.partition(":")[0] != "function"
+        """Whether its outcome is a reply, with a status of its own."""
+        return self.scope.partition(":")[0] not in ("function", "job")
 
 
 def state_of(row: KeyRow) -> KeyFilter:
@@ -110,18 +115,13 @@ def key_of(row: KeyRow) -> Key:
 def whole_key(tx: Transaction, org: str, row: KeyRow) -> Key:
     key = key_of(row)
     key.outcome = _outcome(tx, row)
-    key.steps = steps_of(tx, org, row.id)
+    steps = step_rows(tx, org, row.id)
+    key.steps = [step_of(each) for each in steps]
+    for step, each in zip(key.steps[-_MOST_OUTCOMES:], steps[-_MOST_OUTCOMES:], strict=True):
+        step.outcome = _outcome(tx, each)
+    for each in steps:  # A step in a transaction has committed its notes with itself.
+        key.notes |= notes_of(decode_details(each.details))
     return key
-
-
-def steps_of(tx: Transaction, org: str, work_id: bytes) -> list[KeyStep]:
-    steps = [(step_of(row), row) for row in step_rows(tx, org, work_id)]
-    for step, row in steps[-_MOST_OUTCOMES:]:
-        step.outcome = _outcome(tx, row)
-    return [step for step, _ in steps]
-
-
-_MOST_OUTCOMES = 100
 
 
 def step_rows(tx: Transaction, org: str, work_id: bytes) -> list[KeyRow]:

@@ -1,5 +1,7 @@
 """An operator's verdict on a key or on one of its steps, made in one transaction."""
 
+import os
+
 from msgspec import Struct
 
 from onceward._base import jsontext
@@ -17,6 +19,7 @@ from onceward._store.tables.keys import Claim, Completion, KeyRow, Lease
 
 #: A store without transactions holds the key this long between the takeover and the change.
 _SETTLING_LEASE_MS = 30_000
+_MOST_ENTERED_BYTES = 10_000
 _NO_CONTENT = (204, 205, 304)
 _RISKS = {
     "running": "is still running, and may yet take effect. Wait for it to end",
@@ -62,7 +65,7 @@ def settle_key(tx: Transaction, org: str, row: KeyRow, verdict: Verdict) -> audi
     steps = step_rows(tx, org, row.id)
     claim = _take_over(tx, org, row)
     # Recorded first, so that a store without transactions has no change off the record.
-    change = _record(tx, org, key_of(row), verdict)
+    change = _record(tx, org, row, verdict)
     if verdict.outcome:
         _finish(tx, claim, verdict.outcome, verdict.retention_ms, has_steps=bool(steps))
     elif not steps:
@@ -85,19 +88,24 @@ def settle_step(
     key = key_of(row)
     _check_force(key, f"The key {key.key!r}", verdict)
     steps = step_rows(tx, org, row.id)
-    step = named_step(steps, name, verdict)
+    step = _named_step(steps, name, verdict)
     details = decode_details(row.details)
     others = [each for each in steps if each is not step and each.finished_at is None]
     resumes = details.heals and all(decode_details(each.details).heals for each in others)
     claim = _take_over(tx, org, row) if resumes else None
-    change = _record(tx, org, key, verdict, step=name, step_was=state_of(step))
-    change_step(tx, org, step, verdict, row.expires_at and max(row.expires_at - tx.now, 0))
+    change = _record(tx, org, row, verdict, step=name, resumes="yes" if resumes else "no")
+    held = _take_over(tx, steps_org(org), step)
+    if verdict.outcome:
+        kept_for_ms = max(row.expires_at - tx.now, 0) if row.expires_at else FOR_GOOD_MS
+        _finish(tx, held, verdict.outcome, kept_for_ms)
+    else:
+        _release(tx, held)
     if claim:
         _await_retry(tx, claim)
     return change
 
 
-def named_step(steps: list[KeyRow], name: str, verdict: Verdict) -> KeyRow:
+def _named_step(steps: list[KeyRow], name: str, verdict: Verdict) -> KeyRow:
     """The step, if the verdict suits it."""
     named = {step_of(each).name: each for each in steps}
     if name not in named:
@@ -108,25 +116,8 @@ def named_step(steps: list[KeyRow], name: str, verdict: Verdict) -> KeyRow:
     return named[name]
 
 
-def change_step(
-    tx: Transaction, org: str, step: KeyRow, verdict: Verdict, retention_ms: int | None
-) -> None:
-    claim = _take_over(tx, steps_org(org), step)
-    if verdict.outcome:
-        _finish(tx, claim, verdict.outcome, FOR_GOOD_MS if retention_ms is None else retention_ms)
-    else:
-        _release(tx, claim)
-
-
 def changed() -> Conflict:
     return Conflict("The key has changed since you looked at it, so it was left alone. Look again.")
-
-
-def entered(verdict: Verdict) -> dict[str, str]:
-    """What the change keeps of the result."""
-    if not (outcome := verdict.outcome):
-        return {}
-    return {"status": str(outcome.status), "result": (outcome.body or b"").decode()[:2000]}
 
 
 def _check_force(subject: Key | KeyStep, name: str, verdict: Verdict) -> None:
@@ -143,11 +134,24 @@ def _check_result(row: KeyRow, function: str, verdict: Verdict) -> None:
         check_fits(outcome.body or b"", outline, function)
 
 
-def _record(tx: Transaction, org: str, key: Key, verdict: Verdict, **more: str) -> audit.Change:
-    action = "key.resolve" if verdict.outcome else "key.release"
+def _record(tx: Transaction, org: str, row: KeyRow, verdict: Verdict, **more: str) -> audit.Change:
+    key = key_of(row)
     was = {"was": key.state, "version": key.version, "started": key.started_at.isoformat()}
-    details = {"scope": key.scope, **was, **more, **entered(verdict)}
-    return audit.record(tx, org, action, key.key, verdict.who, verdict.why, **details)
+    details = {"scope": key.scope, **was, **more}
+    if not (outcome := verdict.outcome):
+        return audit.record(tx, org, "key.release", key.key, verdict.who, verdict.why, **details)
+    shown = (outcome.body or b"")[:_MOST_ENTERED_BYTES]
+    whose = encode_details(Details(caller=key.caller))
+    copy = Claim(
+        os.urandom(16), audit.entered_org(org), row.label, b"", b"", new_owner(), 0, details=whose
+    )
+    tx.keys.claim([copy])
+    _finish(tx, copy, Outcome(200, [], shown), FOR_GOOD_MS)
+    details |= {"status": str(outcome.status), "entered": copy.id.hex()}
+    change = audit.record(tx, org, "key.resolve", key.key, verdict.who, verdict.why, **details)
+    del change.details["entered"]
+    change.details["result"] = shown.decode(errors="replace")
+    return change
 
 
 def _take_over(tx: Transaction, org: str, row: KeyRow) -> Claim:

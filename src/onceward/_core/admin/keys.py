@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable
 from datetime import datetime
 from functools import partial
+from uuid import UUID
 
 from msgspec import Struct
 
@@ -12,6 +13,7 @@ from onceward._base.errors import Conflict, InvalidInput, NotFound
 from onceward._base.times import DAY_MS, Duration, duration_ms
 from onceward._base.waiting import operation
 from onceward._core import audit
+from onceward._core.admin.key_erasure import ErasedKeys, erase_keys
 from onceward._core.admin.key_listing import STATES, KeyQuery, check_state, page_of_keys
 from onceward._core.admin.key_records import Key, KeyStep, key_of, whole_key
 from onceward._core.admin.key_settling import (
@@ -173,6 +175,30 @@ class Keys(Mechanism):
         """
         who, why = audit.signature(who, why)
         return await self._settle_many(keys, Verdict(who=who, why=why, force=force))
+
+    @operation
+    async def erase(
+        self,
+        *,
+        caller: str | int | UUID | None = None,
+        key: str | None = None,
+        why: str,
+        who: str | None = None,
+    ) -> ErasedKeys:
+        """Remove the replies, results and notes of a caller's keys, or of the keys with one text.
+
+        `caller` is what the guard's `caller=` gave. Steps and guarded functions that ran in their
+        requests are erased too. The keys stay used: a retry is told that its work is done.
+        """
+        if (caller is None) == (key is None):
+            raise InvalidInput("Name either a caller or a key to erase.")
+        subject = check_text("caller" if key is None else "key", key or str(caller), 1024)
+        who, why = audit.signature(who, why)
+        # On record first, since what follows may be cut short. It is safe to repeat.
+        await self._store.write(
+            lambda tx: audit.record(tx, self.org, "key.erase", subject, who, why)
+        )
+        return await erase_keys(self._store, self.org, None if key else subject, key)
 
     async def _settle(
         self, text: str, scope: str | None, step: str | None, version: str | None, verdict: Verdict

@@ -4,12 +4,13 @@ import msgspec
 from msgspec import Struct
 
 from onceward._base.times import DAY_MS, from_ms
+from onceward._core.admin.gauges import gauges_of
 from onceward._core.admin.key_listing import STATES
 from onceward._core.events.totalling import advance_a_little
 from onceward._core.jobs.registry import Jobs
 from onceward._core.mechanism import within
 from onceward._core.meter import Metric
-from onceward._store.contract import Transaction
+from onceward._store.contract import FullBackend, Transaction
 from onceward._store.store import Store
 
 #: Counting stops at these, so that it is as quick on a large store.
@@ -53,16 +54,18 @@ class Inspector:
         self._org = org
         self._store = store
         self._jobs = jobs
-        self._keys_only = store.backend.keys_only
+        self._holds_everything = isinstance(store.backend, FullBackend)
 
     async def status(self) -> Status:
         attention = await self.attention()
 
         def look(tx: Transaction) -> Status:
-            keys = {state: tx.keys.count(self._org, state, _MOST_KEYS) for state in STATES}
+            keys: dict[str, int] = {
+                state: tx.keys.count(self._org, state, _MOST_KEYS) for state in STATES
+            }
             location = self._store.backend.location
             status = Status(location, tx.schema_version(), self._org, attention, keys)
-            if not self._keys_only:
+            if self._holds_everything:
                 status.events_accepted = tx.events.head(self._org)
                 status.jobs = msgspec.structs.asdict(within(tx, self._jobs.depth))
             return status
@@ -75,7 +78,7 @@ class Inspector:
             found = Attention(
                 tx.keys.count(org, "unknown", _MOST_KEYS), tx.keys.count(org, "failed", _MOST_KEYS)
             )
-            if not self._keys_only:
+            if self._holds_everything:
                 since = from_ms(tx.now - DAY_MS)
                 discards = within(tx, self._jobs.discards, limit=_MOST_OTHERS)
                 found.discarded_job_requests = sum(d.create_time > since for d in discards)
@@ -85,21 +88,12 @@ class Inspector:
                 found.unmatched_events = tx.events.totals.count_unmatched(org, "")
             return found
 
-        if not self._keys_only:
+        if self._holds_everything:
             await advance_a_little(self._store, self._org)
         return await self._store.read(look)
 
     def gauges(self, tx: Transaction) -> list[Metric]:
-        levels = {
-            "onceward_unknown_keys": tx.keys.count(self._org, "unknown"),
-            "onceward_running_keys": tx.keys.count(self._org, "running"),
-        }
-        if not self._keys_only:
-            depth = within(tx, self._jobs.depth)
-            levels["onceward_queue_depth"] = depth.queued
-            levels["onceward_running_jobs"] = depth.running
-            levels["onceward_outbox_depth"] = depth.outbox
-        return [Metric(name, level, {"org": self._org}) for name, level in levels.items()]
+        return gauges_of(tx, self._org, self._jobs if self._holds_everything else None)
 
 
 def counted(name: str, count: int) -> str:

@@ -5,6 +5,7 @@ from msgspec import Raw
 from onceward._core.jobs import lifecycle
 from onceward._core.jobs.ledger import Ledger, Refusal
 from onceward._core.jobs.model import JobStateError
+from onceward._core.jobs.steps import erase_steps
 from onceward._core.jobs.wire import with_payload
 from onceward._store.tables.jobs import (
     BATCH_BYTES,
@@ -27,6 +28,7 @@ def erase(ledger: Ledger, id: str) -> tuple[JobRecord, bool]:
         raise Refusal(JobStateError(f"Job {id} is processing. Erase it once it has ended."))
     if job.ended_at is None:
         lifecycle.cancel(ledger, id)
+    erase_steps(ledger.tx, ledger.repository.org, ledger.repository.id, id)
     return job, _empty(ledger, job)
 
 

@@ -2,16 +2,20 @@
 
 import inspect
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from onceward._base.errors import ConfigurationError, InvalidInput
 from onceward._base.jsontext import encode
+from onceward._base.waiting import run_blocking
 from onceward._core.jobs.lifecycle import Ending
 from onceward._core.jobs.model import Reject, members, payload_reader
 from onceward._core.jobs.request import MAX_PAYLOAD_BYTES, clip, dump_payload
+from onceward._core.jobs.steps import JobWork
+from onceward._core.keys.engine import KeyEngine
+from onceward._core.keys.work import guarded
 from onceward._core.mechanism import is_async
 from onceward._store.tables.jobs import JobRecord, TypeRecord
 
@@ -41,6 +45,8 @@ class Handler:
         record: TypeRecord,
         concurrency: int | None,
         deadline_ms: int,
+        engine: KeyEngine,
+        repository: str,
     ) -> None:
         try:
             inspect.signature(function).bind("payload")
@@ -52,6 +58,8 @@ class Handler:
         self.record = record
         self.concurrency = concurrency
         self.deadline_seconds = deadline_ms / 1000
+        self._engine = engine
+        self._repository = repository
         self.is_async = is_async(function)
 
     @cached_property
@@ -75,7 +83,29 @@ class Handler:
             payload = self.read(bytes(job.payload))
         except ValueError as error:
             raise Reject(f"The payload is not valid: {error}") from None
-        return self.function(payload)
+        work = JobWork(
+            self._engine, self._repository, job, self.record.retries, self.deadline_seconds
+        )
+        guarded.set(work)
+        try:
+            value = self.function(payload)
+        except BaseException as error:
+            run_blocking(work.end(error))
+            raise
+        if inspect.isawaitable(value):
+            return _ending_after(value, work)
+        run_blocking(work.end(None))
+        return value
+
+
+async def _ending_after(value: Awaitable[object], work: JobWork) -> object:
+    try:
+        result = await value
+    except BaseException as error:
+        await work.end(error)
+        raise
+    await work.end(None)
+    return result
 
 
 def returned(job: JobRecord, value: object) -> Ending:

@@ -14,6 +14,7 @@ from onceward._core.jobs.repository import Repository, stored_of
 from onceward._core.jobs.request import check_name, clip, is_id
 from onceward._core.jobs.stored import StoredRepository
 from onceward._core.jobs.wire import public_job
+from onceward._core.keys.engine import KeyEngine
 from onceward._core.mechanism import Mechanism, Page, check_limit, reads
 from onceward._core.meter import Meter
 from onceward._store.contract import Transaction
@@ -25,8 +26,9 @@ from onceward._store.tables.jobs import BATCH_BYTES, JobRecord, RepositoryRecord
 class Jobs(Mechanism):
     """`once.jobs`: the org's repositories, and their jobs as an operator sees them."""
 
-    def __init__(self, org: str, store: Store, meter: Meter) -> None:
+    def __init__(self, org: str, store: Store, meter: Meter, engine: KeyEngine) -> None:
         super().__init__(org, store, meter)
+        self._engine = engine
         self._repositories: dict[str, Repository] = {}
 
     def repository(
@@ -44,7 +46,8 @@ class Jobs(Mechanism):
         """
         if check_name("A repository's id", id) not in self._repositories:
             self._repositories.setdefault(
-                id, Repository(StoredRepository(self.org, self._store, self._meter, id))
+                id,
+                Repository(StoredRepository(self.org, self._store, self._meter, id), self._engine),
             )
         repository = self._repositories[id]
         retention = payload_retention

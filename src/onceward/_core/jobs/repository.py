@@ -23,6 +23,7 @@ from onceward._core.jobs.request import check_name, each_checked, from_values, i
 from onceward._core.jobs.stored import StoredRepository
 from onceward._core.jobs.wire import public_job
 from onceward._core.jobs.worker import Worker, check_concurrency
+from onceward._core.keys.engine import KeyEngine
 from onceward._core.mechanism import Page, check_limit, position_of
 from onceward._store.tables.jobs import JobRecord, TypeRecord
 
@@ -34,7 +35,8 @@ MAX_BATCH_BYTES = 64_000_000
 class Repository:
     """A set of job types whose request ids are unique together. `once.jobs.repository` gives it."""
 
-    def __init__(self, stored: StoredRepository) -> None:
+    def __init__(self, stored: StoredRepository, engine: KeyEngine) -> None:
+        self._engine = engine
         self.id = stored.id
         self._stored = stored
 
@@ -58,7 +60,9 @@ class Repository:
         def register(function: F) -> F:
             if job_type in self._stored.handlers:
                 raise ConfigurationError(f"{self.id} already has a handler for {job_type}.")
-            self._stored.handlers[job_type] = Handler(function, record, limit, deadline_ms)
+            self._stored.handlers[job_type] = Handler(
+                function, record, limit, deadline_ms, self._engine, self.id
+            )
             self._stored.configure()
             return function
 

@@ -1,13 +1,11 @@
 """Wakes this process's waiters when it commits what they wait for. Others' commits are polled."""
 
-import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Hashable
-from contextlib import suppress
 from typing import Any, TypeVar
 
-from onceward._base.waiting import is_blocking
+from onceward._base.waiting import Waiter, running_loop, wake
 
 R = TypeVar("R")
 
@@ -15,33 +13,12 @@ _FIRST_POLL_SECONDS = 0.02
 _SLOWEST_POLL_SECONDS = 0.5
 
 
-class _Listener:
-    __slots__ = ("future", "gate", "loop", "news")
+class _Listener(Waiter):
+    __slots__ = ("news",)
 
     def __init__(self) -> None:
+        super().__init__(running_loop())
         self.news: Any = None
-        self.loop = None if is_blocking() else sys.modules["asyncio"].get_running_loop()
-        if self.loop:
-            self.future = self.loop.create_future()
-        else:
-            self.gate = threading.Lock()
-            self.gate.acquire()
-
-    async def wait(self, seconds: float) -> None:
-        if not self.loop:
-            self.gate.acquire(timeout=seconds)
-        elif not self.future.done():
-            timer = self.loop.call_later(seconds, _resolve, [self.future])
-            try:
-                await self.future
-            finally:
-                timer.cancel()
-
-
-def _resolve(futures: list[Any]) -> None:
-    for future in futures:
-        if not future.done():
-            future.set_result(None)
 
 
 class Waiters:
@@ -83,14 +60,7 @@ class Waiters:
             told = [
                 (topic, self._listeners.pop(topic)) for topic in news if topic in self._listeners
             ]
-        by_loop: dict[Any, list[Any]] = {}
         for topic, listeners in told:
             for listener in listeners:
                 listener.news = news[topic]
-                if listener.loop:
-                    by_loop.setdefault(listener.loop, []).append(listener.future)
-                else:
-                    listener.gate.release()
-        for loop, futures in by_loop.items():
-            with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-                loop.call_soon_threadsafe(_resolve, futures)
+        wake(listener for _, listeners in told for listener in listeners)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from onceward._base.errors import OncewardError, OutcomeUnknown, StoreUnavailable
 from onceward._core.keys.commands import AMEND, FINISH, RELEASE, STOP, Withdrawal
-from onceward._core.keys.details import Details, add_notes, decode_details, encode_details
+from onceward._core.keys.details import Details, Note, add_notes, decode_details, encode_details
 from onceward._core.keys.journal import Journal
 from onceward._core.keys.outcome import Outcome, encode_outcome
 from onceward._core.keys.policy import KeyPolicy
@@ -31,8 +31,8 @@ def completion(
         outcome = Outcome(outcome.status, [], None)
     stored = encode_outcome(outcome)
     done = Completion(claim.id, claim.owner, stored, outcome.failed, policy.retention_ms)
-    if work and work._notes:
-        add_notes(details := decode_details(claim.details), work._notes)
+    if work and work.notes:
+        add_notes(details := decode_details(claim.details), work.notes)
         done.details = encode_details(details)
     return done
 
@@ -81,7 +81,7 @@ class Attempt(Guarded):
     @property
     def may_be_retried(self) -> bool:
         """Whether a retry would run, if this attempt failed now."""
-        halt = self._worst_halt()
+        halt = self.worst_halt()
         return self.released or (halt is not None and self._resumes_after(halt))
 
     def take_over(self, replaced: Details | None, age_ms: int) -> None:
@@ -105,7 +105,7 @@ class Attempt(Guarded):
         if self.ended:
             return
         try:
-            if self._journal or self._halts or self.replaced:
+            if self._journal or self.halts or self.replaced:
                 self._last_write = await self._write_after_steps(outcome)
             elif self.released:
                 self._last_write = RELEASE, self.claim
@@ -140,10 +140,10 @@ class Attempt(Guarded):
         self.may_hold = False
 
     async def _write_after_steps(self, outcome: Outcome) -> tuple[Command[Any, bool], object]:
-        journal = self._open_journal()
-        if not self._inside and not await journal.drain():
+        journal = self.open_journal()
+        if not self.inside and not await journal.drain():
             return self._stop("The work ended while one of its steps was still running.")
-        halt = self._worst_halt()
+        halt = self.worst_halt()
         fails = outcome.failed or self.released
         if halt and halt.trouble >= (Trouble.IN_DOUBT if fails else Trouble.BLOCKING):
             return self._stop(halt.cause)
@@ -154,14 +154,14 @@ class Attempt(Guarded):
             cause = halt.cause if halt else "The work was released after some of its steps."
             return self._stop(f"{cause} A retry goes on from there.", awaits_retry=True)
         done = completion(self.claim, self.policy, outcome)
-        if not self._inside and await self._had_steps(journal):
+        if not self.inside and await self._had_steps(journal):
             self._change_details(had_steps=True)
             done.details, done.steps = self.claim.details, journal.prefix
         return FINISH, done
 
     async def _had_steps(self, journal: Journal) -> bool:
         try:
-            return await journal.has_effects(self._inside)
+            return await journal.has_effects(self.inside)
         except StoreUnavailable:
             return True
 
@@ -170,24 +170,24 @@ class Attempt(Guarded):
 
     def _stop(self, cause: str, *, awaits_retry: bool = False) -> tuple[Command[Any, bool], object]:
         self._change_details(cause=cause, awaits_retry=awaits_retry)
-        if not awaits_retry and not self._inside:
+        if not awaits_retry and not self.inside:
             warn_unknown(self.claim.org, self.claim.label, decode_details(self.claim.details))
         return STOP, self.claim
 
-    def _open_journal(self) -> Journal:
+    def open_journal(self) -> Journal:
         if self._journal is None:
             claim, resumed = self.claim, self.replaced is not None
             journal = Journal(self._store, claim.org, claim.id, self.policy, resumed=resumed)
             self._journal = self._journal or journal  # Another thread's step may have come first.
         return self._journal
 
-    async def _store_notes(self) -> None:
+    async def note(self, notes: dict[str, Note]) -> None:
         details = decode_details(self.claim.details)
-        add_notes(details, self._notes or {})
+        add_notes(details, notes)
         try:
             stored = await self.amend(notes=details.notes, note_tags=details.note_tags)
         except StoreUnavailable:
-            self._halt(None, Trouble.PASSING, "The store was unavailable.")
+            self.halt(None, Trouble.PASSING, "The store was unavailable.")
             raise
         if not stored:
             log.warning("A note came after its attempt had ended or lost its key, and is not kept")

@@ -161,9 +161,9 @@ class _Guard:
 
     async def new_step(self, arguments: Arguments) -> Attempt | None:
         """None in a request that came without a key, where a step simply runs."""
-        work, outline = enclosing_work(self._name), self.results.outline
-        fingerprint = self._parameters.fingerprint(arguments)
-        if (journal := work._open_journal()) is None:
+        outline, fingerprint = self.results.outline, self._parameters.fingerprint(arguments)
+        work = await enclosing_work(self._name)
+        if (journal := work.open_journal()) is None:
             return None
         place = await take_place(work, journal, self._name, fingerprint)
         request = step_request(journal, place, fingerprint, outline)

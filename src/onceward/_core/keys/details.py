@@ -65,7 +65,6 @@ class Details(Struct, array_like=True, omit_defaults=True, gc=False):
     note_tags: bytes | None = None
     #: Set by an operator's change, which may move the start that the store keeps.
     first_started_at: int | None = None
-    erased: bool = False
     #: A digest of the whole request with its signature, where the fingerprint may leave some out.
     exact: bytes | None = None
 

@@ -126,7 +126,7 @@ class KeyEngine(Mechanism):
         if record is True:
             return True
         attempt.may_hold = False
-        if record is False or not (record.lapsed or record.outcome == _RELEASED):
+        if record is False or not (record.lapsed or _runs_again(attempt.request, record)):
             attempt.replaced = None
             return record
         return await self._prepare_takeover(attempt, record)
@@ -223,6 +223,10 @@ class KeyEngine(Mechanism):
 _REPLACEABLE = Standing.CORRECTED, Standing.RELEASED
 _RELEASED = encode_outcome(RELEASED)
 _COUNTED_AS: dict[type, str] = {InProgress: "in_progress", OutcomeUnknown: "unknown"}
+
+
+def _runs_again(request: KeyRequest, record: KeyRecord) -> bool:
+    return record.outcome == _RELEASED or (request.repeatable and record.outcome is not None)
 
 
 def _waits_for_a_person(step: Details) -> bool:

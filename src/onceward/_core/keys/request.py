@@ -37,6 +37,8 @@ class KeyRequest(Struct, gc=False):
     #: Digests of the cookies that are not credentials. A key stored under other settings, or by
     #: an earlier release, may still ask for them.
     other_cookies: bytes = b""
+    #: Whether the work runs again even if its key is finished. Only its steps are replayed.
+    repeatable: bool = False
 
 
 def id_prefix(org: str, key: str) -> bytes:
@@ -54,7 +56,7 @@ class Standing(Enum):
     UNKNOWN = auto()
     #: The first request was turned away, and this one differs from it.
     CORRECTED = auto()
-    #: By an operator, and its steps are kept.
+    #: It may run again, and its steps are kept.
     RELEASED = auto()
 
 
@@ -94,7 +96,7 @@ def judge(request: KeyRequest, record: KeyRecord) -> Outcome | Standing:
             "A retry must be unchanged, and each separate operation needs a key of its own."
         )
     if outcome is not None:
-        return Standing.RELEASED if outcome.status == RELEASED.status else outcome
+        return Standing.RELEASED if request.repeatable or outcome == RELEASED else outcome
     return Standing.UNKNOWN if record.lapsed else Standing.RUNNING
 
 

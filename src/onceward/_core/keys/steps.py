@@ -6,7 +6,6 @@ from functools import lru_cache
 from onceward._base.errors import ConfigurationError, KeyReused, OncewardError, OutcomeUnknown
 from onceward._base.fingerprint import digest
 from onceward._base.times import DAY_MS
-from onceward._base.waiting import operation
 from onceward._core.keys.attempt import Attempt
 from onceward._core.keys.commands import FINISH, RELEASE
 from onceward._core.keys.details import Details, Note, decode_details
@@ -43,13 +42,14 @@ def step_request(
     return KeyRequest(("step", place.name, str(place.number)), fingerprint, details=details)
 
 
-def enclosing_work(name: str) -> Guarded:
+async def enclosing_work(name: str) -> Guarded:
     if (work := guarded.get()) is None:
         raise ConfigurationError(
             f"The step {name!r} was called outside guarded work. Call it from a function under "
             "@once.idempotent, a guarded request or a job's handler. In a new thread, run it "
             "with contextvars.copy_context().run."
         )
+    work = await work.holder()
     if isinstance(work, Attempt) and work.ended:
         raise ConfigurationError(
             f"The step {name!r} was called after its work had ended, so it did not run. "
@@ -60,12 +60,12 @@ def enclosing_work(name: str) -> Guarded:
 
 async def take_place(work: Guarded, journal: Journal, name: str, fingerprint: bytes) -> Place:
     try:
-        place = await journal.take(work._inside + name, fingerprint)
+        place = await journal.take(work.inside + name, fingerprint)
     except OncewardError as error:
         report_refusal(work, Place(name, 0), error)
         raise
-    if work._halts:
-        work._halts = {at: halt for at, halt in work._halts.items() if at != place}
+    if work.halts:
+        work.halts = {at: halt for at, halt in work.halts.items() if at != place}
     return place
 
 
@@ -73,42 +73,41 @@ def report_refusal(work: Guarded, place: Place, error: OncewardError) -> None:
     """The step was not let in."""
     step = f"The step {str(place) if place.number else place.name!r}"
     if isinstance(error, KeyReused):
-        work._halt(place, Trouble.BLOCKING, f"{step} had other arguments than before.")
+        work.halt(place, Trouble.BLOCKING, f"{step} had other arguments than before.")
     elif isinstance(error, OutcomeUnknown):
-        work._halt(place, Trouble.BLOCKING, f"{step} may or may not have taken effect.")
+        work.halt(place, Trouble.BLOCKING, f"{step} may or may not have taken effect.")
     elif error.retryable:
-        work._halt(place, Trouble.PASSING, f"{step} could not start: {type(error).__name__}.")
+        work.halt(place, Trouble.PASSING, f"{step} could not start: {type(error).__name__}.")
 
 
 def seed_of(work: Guarded, place: Place, fingerprint: bytes) -> bytes:
-    return digest(work._seed, place.name, place.number, fingerprint)
+    return digest(work.seed, place.name, place.number, fingerprint)
 
 
 class StepAttempt(Attempt):
-    __slots__ = ("_inside", "_may_come_again", "_place", "_work", "raised")
+    __slots__ = ("_may_come_again", "_place", "_work", "inside", "raised")
 
     def join(self, work: Guarded, journal: Journal, place: Place) -> None:
         self.key, self.origin, self.reruns_for_ms = work.key, work.origin, work.reruns_for_ms
         #: The name of the exception that it ended in.
         self.raised: str | None = None
-        self._seed = seed_of(work, place, self.claim.fingerprint)
+        self.seed = seed_of(work, place, self.claim.fingerprint)
         self._work = work
         self._may_come_again = False
         self._place = place
-        self._inside = f"{place}{INSIDE}"
+        self.inside = f"{place}{INSIDE}"
         self._journal = journal
         journal.running.add(self)
 
-    @operation
-    async def note(self, /, **notes: Note) -> None:
-        await self._work.note.aio(**notes)
+    async def note(self, notes: dict[str, Note]) -> None:
+        await self._work.note(notes)
 
     def refused(self, error: OncewardError) -> None:
         report_refusal(self._work, self._place, error)
         self._may_come_again = error.retryable
 
     def abandon(self, cause: str = "The step was interrupted.") -> None:
-        journal = self._open_journal()
+        journal = self.open_journal()
         is_owed = self.may_hold
         super().abandon(cause)
         if self in journal.running:
@@ -125,13 +124,13 @@ class StepAttempt(Attempt):
         if self.released and (write is RELEASE or self._awaits_retry):
             journal.give_back(place, self.claim.fingerprint)
             if self.raised:
-                work._halt(place, Trouble.PASSING, f"{step} raised {self.raised}.")
+                work.halt(place, Trouble.PASSING, f"{step} raised {self.raised}.")
         elif write is not FINISH or is_owed:
-            halt = self._worst_halt()
+            halt = self.worst_halt()
             if halt and halt.trouble is Trouble.BLOCKING:
-                work._halt(place, halt.trouble, halt.cause)
+                work.halt(place, halt.trouble, halt.cause)
             else:
-                work._halt(place, Trouble.IN_DOUBT, f"{step} was interrupted.")
+                work.halt(place, Trouble.IN_DOUBT, f"{step} was interrupted.")
 
     @property
     def _awaits_retry(self) -> bool:

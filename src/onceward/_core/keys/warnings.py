@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 def operation_of(label: bytes, details: Details) -> str | None:
     """The function's name, or the request's method and path."""
     kind, name, _ = decode_label(label)
-    if kind in ("function", "step"):
+    if kind in ("function", "step", "job"):
         return name
     return details.method and f"{details.method} {details.path}"
 

@@ -1,4 +1,4 @@
-"""Guarded work, as the code inside it sees it."""
+"""Guarded work of any kind, and what the code inside it sees."""
 
 from contextvars import ContextVar
 from enum import Enum, IntEnum
@@ -39,48 +39,42 @@ class Halt(Struct, frozen=True):
 
 
 class Guarded:
-    """What `current()` shows to guarded work."""
+    """Work that is let in. On its own it is a request with no key, or work in a transaction."""
 
-    __slots__ = ("_halts", "_notes", "_seed", "key", "origin", "released", "reruns_for_ms")
+    __slots__ = ("halts", "key", "notes", "origin", "released", "reruns_for_ms", "seed")
 
     #: Opens the names of the steps that are called in it.
-    _inside = ""
+    inside = ""
 
     def __init__(self, key: str | None, seed: bytes) -> None:
-        #: None in a request that came without a key.
         self.key = key
+        self.seed = seed
         self.released = False
         #: The HTTP request that this work is for, if it has a key.
         self.origin: KeyRequest | None = None
         #: How long this work, or any around it, may be run again by itself.
         self.reruns_for_ms = 0
-        self._seed = seed
-        self._notes: dict[str, Note] | None = None
-        self._halts: dict[Place | None, Halt] | None = None
+        self.notes: dict[str, Note] | None = None
+        self.halts: dict[Place | None, Halt] | None = None
 
-    def derive_key(self, *parts: object) -> str:
-        """A key for a downstream call, the same in every attempt at this work."""
-        return derive_key(self._seed, *parts)
+    @property
+    def recovering(self) -> bool:
+        return False
 
     def release(self) -> None:
-        """Declare that nothing has happened. When this attempt ends, a retry may run afresh."""
         self.released = True
 
-    @operation
-    async def note(self, /, **notes: Note) -> None:
-        """Keep references with the key, such as `order="o1"`, for an operator to see and search.
-
-        They are durable when it returns. Inside a transaction, they commit with it.
-        """
-        merged = {**(self._notes or {}), **notes}
+    async def note(self, notes: dict[str, Note]) -> None:
+        """They are stored with the outcome."""
+        merged = {**(self.notes or {}), **notes}
         add_notes(Details(), merged)
-        self._notes = merged
-        await self._store_notes()
+        self.notes = merged
 
-    async def _store_notes(self) -> None:
-        """By default they are stored with the outcome."""
+    async def holder(self) -> "Guarded":
+        """The work that holds the key under which steps are kept."""
+        return self
 
-    def _open_journal(self) -> Journal | None:
+    def open_journal(self) -> Journal | None:
         """None if there is no key to keep steps under."""
         if self.key is None:
             return None
@@ -89,20 +83,55 @@ class Guarded:
             'could not undo it. Call it from work that has on_crash="resume".'
         )
 
-    def _halt(self, place: Place | None, trouble: Trouble, cause: str) -> None:
-        self._halts = {**(self._halts or {}), place: Halt(trouble, cause)}
+    def halt(self, place: Place | None, trouble: Trouble, cause: str) -> None:
+        self.halts = {**(self.halts or {}), place: Halt(trouble, cause)}
 
-    def _worst_halt(self) -> Halt | None:
-        return max((self._halts or {}).values(), key=lambda halt: halt.trouble, default=None)
+    def worst_halt(self) -> Halt | None:
+        return max((self.halts or {}).values(), key=lambda halt: halt.trouble, default=None)
+
+
+class CurrentWork:
+    """The guarded function, request, job or step that is running. `current()` gives it."""
+
+    __slots__ = ("_work",)
+
+    def __init__(self, work: Guarded) -> None:
+        self._work = work
+
+    @property
+    def key(self) -> str | None:
+        """The idempotency key, or a job's id. None in a request that came without a key."""
+        return self._work.key
+
+    @property
+    def recovering(self) -> bool:
+        """Whether an earlier attempt at this work stopped midway."""
+        return self._work.recovering
+
+    def derive_key(self, *parts: object) -> str:
+        """A key for a downstream call, the same in every attempt at this work."""
+        return derive_key(self._work.seed, *parts)
+
+    def release(self) -> None:
+        """Declare that nothing has happened. When this attempt ends, a retry may run afresh."""
+        self._work.release()
+
+    @operation
+    async def note(self, /, **notes: Note) -> None:
+        """Keep references with the key, such as `order="o1"`, for an operator to see and search.
+
+        They are durable when it returns. Inside a transaction, they commit with it.
+        """
+        await self._work.note(notes)
 
 
 guarded: ContextVar[Guarded | None] = ContextVar("onceward_guarded", default=None)
 
 
-def current() -> Guarded:
+def current() -> CurrentWork:
     """The guarded work that this code runs in."""
     if (work := guarded.get()) is None:
         raise ConfigurationError(
             "current() works only inside guarded work. In a new thread, pass its value along."
         )
-    return work
+    return CurrentWork(work)
