@@ -15,6 +15,7 @@ from onceward._base.errors import (
     ResultNotStored,
     StoreUnavailable,
     UniquenessKeyUsed,
+    WrongEncryptionKey,
 )
 from onceward._base.fingerprint import derive_key
 from onceward._core.instance import Onceward
@@ -41,6 +42,7 @@ __all__ = [
     "ResultNotStored",
     "StoreUnavailable",
     "UniquenessKeyUsed",
+    "WrongEncryptionKey",
     "current",
     "derive_key",
 ]

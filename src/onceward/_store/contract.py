@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from onceward._store.connections.base import UserConnection
     from onceward._store.tables.activity import ActivityTable
     from onceward._store.tables.consumers import ConsumerTable
+    from onceward._store.tables.contents import Contents
     from onceward._store.tables.customers import CustomerTable
     from onceward._store.tables.dead_letters import DeadLetterTable
     from onceward._store.tables.events import EventTable
@@ -85,6 +86,8 @@ class Transaction(Protocol):
     def consumers(self) -> ConsumerTable: ...
     @property
     def jobs(self) -> JobTable: ...
+    @property
+    def contents(self) -> Contents: ...
 
     @property
     def now(self) -> int:

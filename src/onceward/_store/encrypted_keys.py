@@ -36,16 +36,23 @@ def change_details(change: Callable[[bytes, bytes], bytes], details: bytes, id: 
     return join_details(public, change(private, id + b"+")) if private else details
 
 
+def with_hidden_details(cipher: Cipher, write: T) -> T:
+    if not write.details or not split_details(write.details)[1]:
+        return write
+    return replace(write, details=change_details(cipher.encrypt, write.details, write.id))
+
+
 class _EncryptedKeys:
     """What cannot be decrypted is passed on as it is, so that only its own reader is refused."""
 
     def __init__(self, table: KeyTable, cipher: Cipher) -> None:
         self._table = table
+        self._cipher = cipher
         self._encrypt = cipher.encrypt
         self._decrypt = cipher.decrypt
 
     def claim(self, claims: Sequence[Claim]) -> list[KeyRecord | bool]:
-        answers = self._table.claim([self._hidden(claim) for claim in claims])
+        answers = self._table.claim([with_hidden_details(self._cipher, claim) for claim in claims])
         for claim, answer in zip(claims, answers, strict=True):
             if type(answer) is KeyRecord:
                 self._reveal(claim.id, answer)
@@ -54,7 +61,10 @@ class _EncryptedKeys:
     def finish(self, completions: Sequence[Completion]) -> list[bool]:
         encrypt = self._encrypt
         return self._table.finish(
-            [replace(self._hidden(c), outcome=encrypt(c.outcome, c.id)) for c in completions]
+            [
+                replace(with_hidden_details(self._cipher, c), outcome=encrypt(c.outcome, c.id))
+                for c in completions
+            ]
         )
 
     def renew(self, leases: Sequence[Lease]) -> None:
@@ -95,11 +105,6 @@ class _EncryptedKeys:
 
     def sweep(self, limit: int) -> int:
         return self._table.sweep(limit)
-
-    def _hidden(self, write: T) -> T:
-        if not write.details or not split_details(write.details)[1]:
-            return write
-        return replace(write, details=change_details(self._encrypt, write.details, write.id))
 
     def _reveal(self, id: bytes, found: KeyRecord | KeyRow) -> None:
         with suppress(WrongEncryptionKey):

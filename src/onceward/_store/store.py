@@ -135,11 +135,6 @@ class Store:
         result: R = await self.submit(self.write_command, work)
         return result
 
-    async def check_keys(self) -> None:
-        """For work on a user's connection: raise if this process lacks an encryption key."""
-        if not self._has_the_keys:
-            await self.read(lambda tx: None)
-
     def once_settled(self, action: Callable[[], object]) -> None:
         """From inside a command: do this once, when the command will not be run again."""
         _actions.get().append(action)

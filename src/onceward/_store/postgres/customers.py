@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from onceward._store.cipher import Cipher, place_of
 from onceward._store.postgres.pages import page_from
 from onceward._store.postgres.sql import Sql
 
@@ -14,10 +15,12 @@ ON CONFLICT DO NOTHING
 
 
 class PostgresCustomers:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: Sql, cipher: Cipher) -> None:
         self._sql = sql
+        self._cipher = cipher
 
     def insert(self, org: str, id: str, document: bytes) -> None:
+        document = self._cipher.encrypt(document, _place(org, id))
         self._sql.change(
             "INSERT INTO onceward.customers (org, id, document) VALUES ($1, $2, $3)",
             *(org, id, document),
@@ -27,6 +30,7 @@ class PostgresCustomers:
         return self._sql.change(_CLAIM, org, id, _encoded(names))
 
     def update(self, org: str, id: str, document: bytes, archived: bool) -> None:
+        document = self._cipher.encrypt(document, _place(org, id))
         self._sql.change(
             "UPDATE onceward.customers SET document = $3, archived = $4 WHERE org = $1 AND id = $2",
             *(org, id, document, archived),
@@ -35,18 +39,21 @@ class PostgresCustomers:
     def get(self, org: str, id: str, *, lock: bool = False) -> bytes | None:
         select = "SELECT document FROM onceward.customers WHERE org = $1 AND id = $2"
         document: bytes | None = self._sql.value(select + " FOR UPDATE" * lock, org, id)
-        return document
+        return document and self._cipher.decrypt(document, _place(org, id))
 
     def page(
         self, org: str, archived: bool, ids: Collection[str] | None, after: int, limit: int
     ) -> list[tuple[int, bytes]]:
         return self._page(
+            org,
             "org = $2 AND archived = $3 AND ($4::text[] IS NULL OR id = ANY ($4)) AND seq > $5",
             *(limit, org, archived, None if ids is None else list(ids), after),
         )
 
     def containing(self, org: str, word: str, after: int, limit: int) -> list[tuple[int, bytes]]:
+        word = "" if self._cipher.key_ids else word  # The store cannot look inside a ciphertext.
         return self._page(
+            org,
             """org = $2 AND seq > $3 AND encode(document, 'escape') COLLATE "C" ILIKE $4""",
             *(limit, org, after, f"%{word}%"),
         )
@@ -83,9 +90,13 @@ class PostgresCustomers:
         )
         return [(name.decode(), owner) for name, owner in rows]
 
-    def _page(self, where: str, *parameters: object) -> list[tuple[int, bytes]]:
+    def _page(self, org: str, where: str, *parameters: object) -> list[tuple[int, bytes]]:
         rows = self._sql.rows(page_from("onceward.customers", where, "$1"), *parameters)
-        return [(seq, document) for seq, _, document in rows]
+        return [(seq, self._cipher.decrypt(text, _place(org, id))) for seq, id, text in rows]
+
+
+def _place(org: str, id: str) -> bytes:
+    return place_of("customers", org, id)
 
 
 def _encoded(names: Collection[str]) -> list[bytes]:

@@ -8,6 +8,8 @@ from typing import Any, TypeVar, cast
 from onceward._base.waiting import is_blocking
 from onceward._store.connections.base import Execute, UserConnection, other_database
 from onceward._store.contract import Backend, Mode, Transaction, Transient
+from onceward._store.encrypted_keys import encrypted_keys
+from onceward._store.key_register import check_keys
 from onceward._store.postgres.keys import PostgresKeys
 from onceward._store.postgres.sql import Sql
 from onceward._store.postgres.transaction import PostgresTransaction
@@ -39,7 +41,8 @@ class Identity:
         return self.known
 
     def _read(self) -> bytes:
-        def read(tx: object) -> bytes:
+        def read(tx: Transaction) -> bytes:
+            check_keys(tx)  # Work on a user's connection passes no other check.
             return bytes(cast(PostgresTransaction, tx).sql.value(_IDENTITY))
 
         try:
@@ -83,7 +86,11 @@ class PostgresJoinedKeys:
         return await self.run(lambda keys: keys.finish([completion])[0])
 
     async def run(self, work: Callable[[KeyTable], R]) -> R:
-        return await self._connection.run(lambda execute: work(PostgresKeys(_UsersSql(execute))))
+        return await self._connection.run(
+            lambda execute: work(
+                encrypted_keys(PostgresKeys(_UsersSql(execute)), self._identity.backend.cipher)
+            )
+        )
 
     async def try_lock(self, name: bytes, *, shared: bool) -> bool:
         return bool(await self._value(_LOCK.format("_shared" if shared else ""), name.hex()))

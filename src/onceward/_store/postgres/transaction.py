@@ -10,6 +10,7 @@ from onceward._store.contract import Mode, Transient
 from onceward._store.encrypted_keys import encrypted_keys
 from onceward._store.postgres.activity import PostgresActivity
 from onceward._store.postgres.consumers import PostgresConsumers
+from onceward._store.postgres.contents import PostgresContents
 from onceward._store.postgres.customers import PostgresCustomers
 from onceward._store.postgres.dead_letters import PostgresDeadLetters
 from onceward._store.postgres.events import PostgresEvents
@@ -40,13 +41,14 @@ class PostgresTransaction:
         self._now: int | None = None
         self.keys = encrypted_keys(PostgresKeys(sql), cipher)
         self.events = PostgresEvents(sql, cipher, lambda: self.now)
-        self.customers = PostgresCustomers(sql)
+        self.customers = PostgresCustomers(sql, cipher)
         self.resources = PostgresResources(sql, cipher)
         self.tokens = PostgresTokens(sql)
         self.activity = PostgresActivity(sql)
         self.dead_letters = PostgresDeadLetters(sql, cipher)
         self.consumers = PostgresConsumers(sql)
         self.jobs = PostgresJobs(sql, cipher)
+        self.contents = PostgresContents(sql, cipher)
 
     def run(self, mode: Mode, work: Callable[[Self], R]) -> R:
         self._now = None

@@ -6,6 +6,7 @@ from onceward._base.errors import ConfigurationError
 from onceward._store.cipher import Cipher
 from onceward._store.encrypted_keys import encrypted_keys
 from onceward._store.redis.activity import RedisActivity
+from onceward._store.redis.contents import RedisContents
 from onceward._store.redis.keys import RedisKeys
 from onceward._store.redis.scripts import Script
 from onceward._store.redis.shards import FORMAT_VERSION, Shards
@@ -49,6 +50,10 @@ class RedisTransaction:
     @property
     def activity(self) -> RedisActivity:
         return RedisActivity(self._shards)
+
+    @property
+    def contents(self) -> RedisContents:
+        return RedisContents(self._shards, self.cipher)
 
     @property
     def now(self) -> int:

@@ -45,6 +45,7 @@ _PRAGMAS = (
     "PRAGMA journal_mode = WAL",
     "PRAGMA synchronous = FULL",
     "PRAGMA fullfsync = ON",  # Without it, macOS leaves a commit in the drive's cache.
+    "PRAGMA secure_delete = ON",  # Or what was erased would stay in the file's free pages.
     "PRAGMA temp_store = MEMORY",
     "PRAGMA wal_autocheckpoint = 0",  # See `_checkpoint`.
     # A log that starts over is cut to this size, so a larger file is due for a checkpoint.
@@ -125,7 +126,7 @@ class SqliteBackend(FullBackend, JoiningBackend, FileBackend):
                 self._in_use.discard(use)
 
     def join(self, connection: UserConnection) -> JoinedKeys:
-        return SqliteJoinedKeys(connection, self.path)
+        return SqliteJoinedKeys(connection, self.path, self.cipher)
 
     def has_uncommitted_claim(self, tx: Transaction, id: bytes) -> bool:
         return False  # SQLite shows only that someone is writing.

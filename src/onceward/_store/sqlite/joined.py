@@ -11,7 +11,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from onceward._base.errors import StoreUnavailable
+from onceward._store.cipher import Cipher
 from onceward._store.connections.base import Execute, UserConnection, other_database
+from onceward._store.encrypted_keys import encrypted_keys, with_hidden_details
+from onceward._store.key_register import check_keys
 from onceward._store.sqlite.keys import SqliteKeys
 from onceward._store.sqlite.schema import is_behind, migrate
 from onceward._store.sqlite.sql import Sql
@@ -37,7 +40,8 @@ class _UsersSql(Sql):
 
 
 class SqliteJoinedKeys:
-    def __init__(self, connection: UserConnection, path: Path) -> None:
+    def __init__(self, connection: UserConnection, path: Path, cipher: Cipher) -> None:
+        self._cipher = cipher
         self._connection = connection
         self._path = path
 
@@ -54,7 +58,7 @@ class SqliteJoinedKeys:
     async def claim(self, claim: Claim) -> KeyRecord | bool:
         try:
             return await self._connection.run(
-                partial(_claim, claim, await self._connection.notes())
+                partial(_claim, claim, self._cipher, await self._connection.notes())
             )
         except Exception as error:
             if _code(error) == sqlite3.SQLITE_BUSY_SNAPSHOT:
@@ -70,7 +74,9 @@ class SqliteJoinedKeys:
         return await self.run(lambda keys: keys.finish([completion])[0])
 
     async def run(self, work: Callable[[KeyTable], R]) -> R:
-        return await self._connection.run(lambda execute: work(SqliteKeys(_UsersSql(execute))))
+        return await self._connection.run(
+            lambda execute: work(encrypted_keys(SqliteKeys(_UsersSql(execute)), self._cipher))
+        )
 
     async def try_lock(self, name: bytes, *, shared: bool) -> bool:
         return True  # A claim has the lock on the whole file.
@@ -79,12 +85,15 @@ class SqliteJoinedKeys:
         return _code(error) & 0xFF == sqlite3.SQLITE_BUSY
 
 
-def _claim(claim: Claim, notes: dict[object, object], execute: Execute) -> KeyRecord | bool:
+def _claim(
+    claim: Claim, cipher: Cipher, notes: dict[object, object], execute: Execute
+) -> KeyRecord | bool:
     sql = _UsersSql(execute)
-    keys = SqliteKeys(sql)
+    table = SqliteKeys(sql)
+    keys = encrypted_keys(table, cipher)
     try:
         if notes.get(_UP_TO_DATE):
-            return keys.insert([claim]) == 1 or keys.claim([claim])[0]
+            return table.insert([with_hidden_details(cipher, claim)]) == 1 or keys.claim([claim])[0]
     except Exception as error:
         # The transaction that made the tables may have rolled back.
         if _code(error) != sqlite3.SQLITE_ERROR:
@@ -92,6 +101,7 @@ def _claim(claim: Claim, notes: dict[object, object], execute: Execute) -> KeyRe
     if is_behind(sql, _lock_and_read_version(sql)):
         migrate(SqliteTransaction(sql))
     else:
+        check_keys(SqliteTransaction(sql, cipher))
         notes[_UP_TO_DATE] = True
     return keys.claim([claim])[0]
 

@@ -9,6 +9,7 @@ from onceward._store.contract import Mode
 from onceward._store.encrypted_keys import encrypted_keys
 from onceward._store.sqlite.activity import SqliteActivity
 from onceward._store.sqlite.consumers import SqliteConsumers
+from onceward._store.sqlite.contents import SqliteContents
 from onceward._store.sqlite.customers import SqliteCustomers
 from onceward._store.sqlite.dead_letters import SqliteDeadLetters
 from onceward._store.sqlite.events import SqliteEvents
@@ -28,13 +29,14 @@ class SqliteTransaction:
         self._now: int | None = None
         self.keys = encrypted_keys(SqliteKeys(sql), cipher)
         self.events = SqliteEvents(sql, cipher, lambda: self.now)
-        self.customers = SqliteCustomers(sql)
+        self.customers = SqliteCustomers(sql, cipher)
         self.resources = SqliteResources(sql, cipher)
         self.tokens = SqliteTokens(sql)
         self.activity = SqliteActivity(sql)
         self.dead_letters = SqliteDeadLetters(sql, cipher)
         self.consumers = SqliteConsumers(sql)
         self.jobs = SqliteJobs(sql, cipher)
+        self.contents = SqliteContents(sql, cipher)
 
     def run(self, mode: Mode, work: Callable[[Self], R]) -> R:
         self._now = None

@@ -212,19 +212,27 @@ def decode_jobs(repository: str, cipher: Cipher, joined: bytes | None) -> Batch:
     jobs = _decode_jobs(b"[%b]" % joined)
     for job in jobs:
         if job.encrypted:
-            content = _decode_content(cipher.decrypt(job.encrypted, job_place(repository, job)))
+            content = _decode_content(cipher.decrypt(job.encrypted, _place(repository, job)))
             job.payload, job.result, job.reason, job.differences = content
             job.encrypted = None
     return Batch(jobs, len(joined) >= BATCH_BYTES)
 
 
-def job_place(repository: str, job: JobRecord) -> bytes:
+def renewed_record(cipher: Cipher, record: bytes, repository: str) -> bytes:
+    """A stored job under the cipher's first key."""
+    [job] = _decode_jobs(b"[%b]" % record)
+    if job.encrypted is None:
+        return encode(_encrypted(repository, job, cipher))
+    return encode(replace(job, encrypted=cipher.renewed(job.encrypted, _place(repository, job))))
+
+
+def _place(repository: str, job: JobRecord) -> bytes:
     return f"job:{repository}/{job.id}".encode()
 
 
 def _encrypted(repository: str, job: JobRecord, cipher: Cipher) -> JobRecord:
     content = encode((job.payload, job.result, job.reason, job.differences))
-    hidden = cipher.encrypt(content, job_place(repository, job))
+    hidden = cipher.encrypt(content, _place(repository, job))
     return replace(job, payload=NULL, result=NULL, reason=None, differences=None, encrypted=hidden)
 
 
