@@ -4,10 +4,12 @@
 class OncewardError(Exception):
     """The message names the cause and what to do next."""
 
-    code = "internal_error"
-    status = 500
+    #: As error replies name it.
+    code: str = "internal_error"
+    #: Its status over HTTP.
+    status: int = 500
     #: Whether sending the same request again may succeed.
-    retryable = False
+    retryable: bool = False
 
 
 class ConfigurationError(OncewardError):
@@ -72,6 +74,8 @@ class Forbidden(OncewardError):
 
 
 class NotFound(OncewardError, LookupError):
+    """The org has no such record."""
+
     code = "not_found"
     status = 404
 
@@ -81,6 +85,8 @@ class EventsGone(OncewardError):
 
     code = "events_gone"
     status = 410
+    count: int
+    cursor: str
 
     def __init__(self, message: str, count: int = 0, cursor: str = "") -> None:
         super().__init__(message)
@@ -130,15 +136,20 @@ class PreviousAttemptFailed(OncewardError):
     """The first attempt raised an exception, and this is its replay."""
 
     code = "previous_attempt_failed"
+    #: The name of the first exception's type, such as "CardDeclined". None if it was not kept.
+    error_type: str | None
 
     def __init__(self, message: str, error_type: str | None = None) -> None:
         super().__init__(message)
-        #: The name of the first exception's type, such as "CardDeclined". None if it was not kept.
         self.error_type = error_type
 
 
 class Taken(Conflict):
     """A name that must be unique belongs to the record `conflicting_id`."""
+
+    conflicting_id: str
+    #: The alias or key that is taken.
+    conflicting_value: str
 
     def __init__(self, message: str, conflicting_id: str = "", conflicting_value: str = "") -> None:
         super().__init__(message)
@@ -147,8 +158,12 @@ class Taken(Conflict):
 
 
 class AliasTaken(Taken):
+    """The ingest alias belongs to another customer."""
+
     code = "ingest_alias_conflict"
 
 
 class UniquenessKeyUsed(Taken):
+    """The uniqueness key belongs to another resource."""
+
     code = "uniqueness_key_used"

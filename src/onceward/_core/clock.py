@@ -15,6 +15,7 @@ class Clock:
         self._store = internals(once).store
 
     def now(self) -> datetime:
+        """The store's time."""
         return from_ms(run_blocking(self._store.read(lambda tx: tx.now)))
 
     def freeze(self, moment: datetime | None = None) -> datetime:

@@ -37,6 +37,8 @@ _ASCII_WORD = re.compile("[A-Za-z0-9]+")
 
 
 class Customer(Struct):
+    """Whoever usage belongs to. Events name it by its id or by one of its aliases."""
+
     id: str
     name: str
     ingest_aliases: list[str]
@@ -54,6 +56,8 @@ _details = jsontext.Reader(dict[str, Any])
 
 
 class Customers(Mechanism):
+    """`once.customers`: customers, and the ingest aliases that each belong to only one."""
+
     @writes
     def create(
         self,
@@ -127,6 +131,7 @@ class Customers(Mechanism):
 
     @reads
     def get(self, tx: Transaction, id: str) -> Customer:
+        """The customer with this id. Raises `NotFound`."""
         return self._get(tx, id)
 
     @reads

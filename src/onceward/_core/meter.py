@@ -27,6 +27,8 @@ _MAX_LATENCIES = 1000
 
 
 class Metric(NamedTuple):
+    """One measurement, as `on_metric` gets it."""
+
     name: str
     value: float
     labels: dict[str, str]

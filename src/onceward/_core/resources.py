@@ -31,6 +31,8 @@ ALERT = "alert"
 
 
 class Resource(Struct):
+    """A record of any kind, such as a contract or a credit."""
+
     id: str
     kind: str
     #: What it belongs to, such as a customer's id.
@@ -46,6 +48,8 @@ _data = jsontext.Reader(dict[str, Any])
 
 
 class Resources(Mechanism):
+    """`once.resources`: records that a uniqueness key lets you create only once."""
+
     @writes
     def create(
         self,
@@ -93,6 +97,7 @@ class Resources(Mechanism):
 
     @reads
     def get(self, tx: Transaction, id: str) -> Resource:
+        """The resource with this id. Raises `NotFound`."""
         return self._get(tx, id)
 
     @reads
@@ -117,15 +122,16 @@ class Resources(Mechanism):
         )
         return page_of(rows, limit, _decode)
 
-    def look_up(self, tx: Transaction, id: str, *, lock: bool = False) -> Resource | None:
-        """With `lock`, whoever else locks or changes it waits until this transaction ends."""
-        document = tx.resources.get(self.org, id, lock=lock) if is_record_id(id) else None
-        return None if document is None else _decode(document)
-
     def _get(self, tx: Transaction, id: str, *, lock: bool = False) -> Resource:
-        if resource := self.look_up(tx, id, lock=lock):
+        if resource := look_up(tx, self.org, id, lock=lock):
             return resource
         raise NotFound(f"No resource has the id {id!r:.200}.")
+
+
+def look_up(tx: Transaction, org: str, id: str, *, lock: bool = False) -> Resource | None:
+    """With `lock`, whoever else locks or changes it waits until this transaction ends."""
+    document = tx.resources.get(org, id, lock=lock) if is_record_id(id) else None
+    return None if document is None else _decode(document)
 
 
 def _check_key(key: str) -> str:

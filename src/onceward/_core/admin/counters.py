@@ -9,7 +9,7 @@ from msgspec import Struct
 from onceward._base.errors import InvalidInput, OncewardError
 from onceward._base.times import DAY_MS, HOUR_MS, MINUTE_MS, from_ms
 from onceward._base.waiting import operation
-from onceward._core.mechanism import Mechanism, reads, writes
+from onceward._core.mechanism import Mechanism, reads
 from onceward._core.meter import WHOLE_STORE, Counts
 from onceward._store.contract import Transaction
 from onceward._store.tables.activity import Tally
@@ -34,11 +34,15 @@ _SCALES: dict[str, _Scale] = {
 
 
 class Interval(Struct):
+    """The counts of one stretch of time, by mechanism and outcome."""
+
     start: datetime
     counts: Totals
 
 
 class Counters(Mechanism):
+    """`once.counters`: how often each mechanism has had each outcome, summed over all processes."""
+
     @operation
     async def flush(self) -> None:
         """Store what this process has counted, for every org. This also happens by itself."""
@@ -69,11 +73,6 @@ class Counters(Mechanism):
         for bucket, name, amount in tx.activity.tallies(self.org, list(intervals)):
             intervals[bucket].counts[_split(name)] = amount
         return list(intervals.values())
-
-    @writes
-    def sweep(self, tx: Transaction, limit: int) -> int:
-        """Delete the counts, of every org, that have left their period."""
-        return tx.activity.sweep(limit)
 
 
 def _add(counts: Counts, tx: Transaction) -> None:

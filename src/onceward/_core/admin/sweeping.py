@@ -4,11 +4,9 @@ import time
 from collections import Counter
 
 from onceward._base.waiting import run_blocking
-from onceward._core.admin.counters import Counters
 from onceward._core.events.sweeping import EventSweeper
 from onceward._core.jobs.upkeep import JobUpkeep
 from onceward._core.keys.commands import SWEEP
-from onceward._core.mechanism import DEFAULT_ORG
 from onceward._core.meter import Meter
 from onceward._store.contract import FullBackend
 from onceward._store.store import Store
@@ -26,7 +24,6 @@ class Sweeper:
         self._store = store
         self._holds_everything = isinstance(store.backend, FullBackend)
         self._meter = meter
-        self._counters = Counters(DEFAULT_ORG, store, meter)
         self._events = EventSweeper(store, event_retention_ms)
         self._jobs = JobUpkeep(store, meter)
         self._owed: Counter[str] = Counter()
@@ -73,7 +70,7 @@ class Sweeper:
 
     async def _expired(self) -> dict[str, int]:
         swept = {"keys": await self._store.submit(SWEEP, _ROWS)}
-        swept["counters"] = await self._counters.sweep.aio(_ROWS)
+        swept["counters"] = await self._store.write(lambda tx: tx.activity.sweep(_ROWS))
         if self._holds_everything:
             swept |= await self._events.sweep_some()
             swept["job_payloads"] = await self._jobs.erase_old()

@@ -34,6 +34,8 @@ class DuplicateJobIdError(Conflict):
 
 
 class InvalidJobIdError(InvalidInput):
+    """The request id is missing, or is not a valid one."""
+
     code = "invalid_job_id"
 
 
@@ -77,6 +79,8 @@ class Receipt(Struct, gc=False, rename="camel"):
 
 
 class Reason(Struct, rename="camel"):
+    """Why a job did not complete."""
+
     reason_type: str
     code: int
     level: str
@@ -86,11 +90,15 @@ class Reason(Struct, rename="camel"):
 
 
 class Org(Struct):
+    """The org that a job's repository belongs to."""
+
     id: str
     name: str
 
 
 class JobRepository(Struct, rename="camel"):
+    """The repository that a job belongs to."""
+
     id: str
     name: str
     repo_type: str
@@ -120,6 +128,7 @@ class Job(Struct, rename="camel", omit_defaults=True):
 
     @property
     def ended(self) -> bool:
+        """Whether its status is final."""
         return self.end_time is not None
 
 
@@ -165,10 +174,12 @@ class Response(Struct, gc=False):
 
     @property
     def body(self) -> Any:
+        """The response's JSON, parsed."""
         return decode_value(self.data)
 
     @property
     def job(self) -> Job | None:
+        """The job, or None if this is a discard."""
         return None if self.discard_reason else decode_job(self.data)
 
     def payload(self, shape: type[T]) -> T:
@@ -178,6 +189,8 @@ class Response(Struct, gc=False):
 
 
 class Depth(Struct):
+    """How many jobs wait and run."""
+
     queued: int
     running: int
     #: Responses that the broker does not have yet.

@@ -12,6 +12,8 @@ Headers = list[tuple[bytes, bytes]]
 
 
 class Outcome(Struct, array_like=True, gc=False):
+    """What a key's work ended in: an HTTP reply, or a function's result in the same form."""
+
     #: A function's result is 200 with JSON, and its exception is 500.
     status: int
     #: Names are in lower case.
@@ -21,6 +23,7 @@ class Outcome(Struct, array_like=True, gc=False):
 
     @property
     def failed(self) -> bool:
+        """Whether it is an exception or a 5xx."""
         return self.status >= 500
 
 

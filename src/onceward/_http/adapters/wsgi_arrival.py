@@ -38,6 +38,7 @@ class Request:
 
     @property
     def body(self) -> bytes:
+        """The request's whole body."""
         return self._body.open().read()
 
 

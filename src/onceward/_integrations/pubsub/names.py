@@ -26,6 +26,7 @@ class Names(Struct, frozen=True):
         return self._paths(self.request_topic, self.request_subscription, repository, job_type)
 
     def responses(self, repository: str) -> tuple[str, str]:
+        """The paths of a repository's response topic and subscription."""
         return self._paths(self.response_topic, self.response_subscription, repository, "{type}")
 
     def _paths(

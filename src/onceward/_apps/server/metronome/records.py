@@ -8,7 +8,7 @@ from onceward._apps.server.call import Call
 from onceward._apps.server.metronome.shapes import Json, check_size
 from onceward._base.errors import InvalidInput, NotFound
 from onceward._core.mechanism import within
-from onceward._core.resources import Resource
+from onceward._core.resources import Resource, look_up
 from onceward._store.contract import Transaction
 
 CONTRACT, CONTRACT_EDIT, COMMIT, CREDIT = "contract", "contract_edit", "commit", "credit"
@@ -36,7 +36,7 @@ class Records:
 
     def get(self, kind: str, id: str, customer_id: str | None, *, lock: bool = False) -> Json:
         """With `customer_id`, another customer's record is not found."""
-        found = self._resources.look_up(self._tx, id, lock=lock)
+        found = look_up(self._tx, self._resources.org, id, lock=lock)
         if found and found.kind == kind and _MARK in found.data:
             if customer_id is None or found.parent in (None, customer_id):
                 return _shown(found)
