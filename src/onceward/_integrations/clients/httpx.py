@@ -59,7 +59,7 @@ class IdempotentTransport(_Retrying[httpx.BaseTransport], httpx.BaseTransport):
 
     def _send(self, request: httpx.Request) -> httpx.Response:
         response = self._transport.handle_request(request)
-        if response.is_closed or not must_buffer(request.method, response):
+        if response.is_closed or not must_buffer(request, response):
             return response
         assert isinstance(response.stream, httpx.SyncByteStream)
         try:
@@ -82,7 +82,7 @@ class AsyncIdempotentTransport(_Retrying[httpx.AsyncBaseTransport], httpx.AsyncB
 
     async def _send(self, request: httpx.Request) -> httpx.Response:
         response = await self._transport.handle_async_request(request)
-        if response.is_closed or not must_buffer(request.method, response):
+        if response.is_closed or not must_buffer(request, response):
             return response
         assert isinstance(response.stream, httpx.AsyncByteStream)
         try:

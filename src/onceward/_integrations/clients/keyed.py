@@ -105,10 +105,10 @@ class KeyedRetries(Generic[Request]):
         return call.started_at
 
 
-def must_buffer(method: str | None, reply: Reply) -> bool:
+def must_buffer(request: Any, reply: Reply) -> bool:
     """A keyed reply is read at once, so that one cut off midway is retried with its key too."""
     endless = reply.headers.get("content-type", "").startswith("text/event-stream")
-    return (method in _KEYED_METHODS and not endless) or should_retry(reply)
+    return (_HEADER in request.headers and not endless) or should_retry(reply)
 
 
 def _identity(request: Any, body: bytes) -> bytes:

@@ -60,7 +60,7 @@ class IdempotentAdapter(BaseAdapter):
         response = self._adapter.send(request, *args, **options)
         # Digest authentication sends its second request through this.
         response.connection = self  # type: ignore[assignment]
-        if must_buffer(request.method, response):
+        if must_buffer(request, response):
             with response:
                 _ = response.content
         return response
