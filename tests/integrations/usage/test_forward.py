@@ -157,14 +157,18 @@ def test_a_restart_does_not_forget_that_everything_was_refused(local, vendor):
 
 
 @pytest.mark.usefixtures("short_pauses")
-def test_an_event_voided_on_its_way_is_left_out_or_reported(local, vendor):
+@pytest.mark.parametrize(("status", "may_be_held"), [(200, True), (504, True), (429, False)])
+def test_an_event_voided_on_its_way_is_left_out_or_reported(local, vendor, status, may_be_held):
     def answer(batch):
-        if len(vendor.requests) == 1:
-            local.events.void(["5", "150", "199"], why="Mistakes")
-        return 200
+        if len(vendor.requests) > 1:
+            return 200
+        local.events.void(["5", "150", "199"], why="Mistakes")
+        return status
 
     local.events.ingest([event(n) for n in range(200)])
     vendor.answer, reports = answer, []
-    assert forward(local, vendor.address, report=reports.append) == (198, 0)
-    assert reports == ["'5' was voided while it was being sent. Correct it at the receiver."]
+    assert forward(local, vendor.address, report=reports.append) == (197 + (status == 200), 0)
+    warning = "'5' was voided while it was being sent. Correct it at the receiver."
+    assert [report for report in reports if "voided" in report] == [warning] * may_be_held
+    assert (local.changes.list("5")[0].action == "event.sent_voided") == may_be_held
     assert local.events.consumers()[0].behind == 0

@@ -18,6 +18,7 @@ from onceward._base import jsontext
 from onceward._base.errors import ConfigurationError, Conflict, StoreUnavailable
 from onceward._base.times import from_ms
 from onceward._base.waiting import run_blocking
+from onceward._core import audit
 from onceward._core.events.dead_letters import (
     DeadLetter,
     identity_of,
@@ -48,6 +49,7 @@ _TRIES = 3
 _BAD_EVENT = (400, 409, 413, 422)
 #: These say that the receiver is busy, whatever was sent.
 _BUSY = (408, 429, 503)
+_VOIDED = "was voided while it was being sent. Correct it at the receiver."
 
 
 @dataclass
@@ -59,10 +61,11 @@ class Forwarded:
 class _Failed(Exception):
     """The receiver neither took nor refused a batch."""
 
-    def __init__(self, reason: str, reply: httpx.Response | None, may_be_an_event: bool) -> None:
+    def __init__(self, reason: str, reply: httpx.Response | None, reached: bool) -> None:
         super().__init__(reason)
         self.reply = reply
-        self.may_be_an_event = may_be_an_event
+        #: Whether it began on the batch. Then it may hold some events, and one may be to blame.
+        self.reached = reached
 
 
 class Forwarder:
@@ -91,6 +94,8 @@ class Forwarder:
         #: Events refused since the receiver last took one: those saved as letters, and the rest.
         self._refused_before = 0
         self._refused: list[DeadLetter] = []
+        #: The ids past the cursor that the receiver may hold, by position. Voiding cannot know.
+        self._offered: dict[int, str] = {}
 
     def run(self, *, follow: bool) -> None:
         """Send what is owed. With `follow`, keep at it, through the store's outages too."""
@@ -129,15 +134,18 @@ class Forwarder:
         self._cursor, self._refused = self._events.cursor_of(self.consumer), []
         events, done = self._events.poll(self._cursor, _PAGE_EVENTS, wait=wait_seconds), 0
         while batch := events[done : done + self._size]:
-            if self._read(partial(self._voided_among, batch)):  # Since the page was read.
+            ids = {int(event.cursor): event.transaction_id for event in batch}
+            if self._read(partial(self._voided_among, ids)):  # Since the page was read.
                 return True
             try:
                 refusal = self._post(jsontext.encode(list(map(as_sent, batch))))
             except _Failed as failure:
+                if failure.reached:
+                    self._offered |= ids
                 if self._refused:
                     self._save(events[done - 1].cursor, [])
                 lasts = self._failures + 1 >= _TRIES
-                if not (failure.may_be_an_event and len(batch) > 1):
+                if not (failure.reached and len(batch) > 1):
                     if lasts:
                         self._note_stall(batch[0].transaction_id, str(failure))
                     raise
@@ -147,6 +155,7 @@ class Forwarder:
                 continue
             self._failures = 0
             if refusal is None:
+                self._offered |= ids
                 self._save(batch[-1].cursor, batch)
                 self._size, self._refused_before = min(2 * self._size, BATCH_EVENTS), 0
             elif len(batch) > 1:
@@ -190,16 +199,23 @@ class Forwarder:
             )
 
     def _save(self, cursor: str, taken: list[FeedEvent]) -> None:
+        passed = {at: id for at, id in self._offered.items() if at <= int(cursor)}
+
         def save(tx: Transaction) -> list[str]:
             within(tx, self._events.save_cursor, self.consumer, cursor, previous=self._cursor)
             keep_letters(tx, [(self._org, letter) for letter in self._refused])
             if taken and tx.dead_letters.heads((self._org, 0), 1):
                 identities = [identity_of(self.consumer, event.transaction_id) for event in taken]
                 tx.dead_letters.delete(self._org, tx.dead_letters.numbers_of(self._org, identities))
-            return self._voided_among(taken, tx) if taken else []
+            for id in (voided := self._voided_among(passed, tx)):
+                why = f"It {_VOIDED}"
+                audit.record(tx, self._org, "event.sent_voided", id, None, why, to=self.consumer)
+            return voided
 
         for id in self._write(save):
-            self._report(f"{id!r} was voided while it was being sent. Correct it at the receiver.")
+            self._report(f"{id!r} {_VOIDED}")
+        for position in passed:
+            del self._offered[position]
         self.counts.sent += len(taken)
         self.counts.refused += len(self._refused)
         self._refused_before += len(self._refused)
@@ -207,9 +223,9 @@ class Forwarder:
             self._report(f"{letter.id!r} is now a dead letter. {letter.reason}")
         self._cursor, self._refused = cursor, []
 
-    def _voided_among(self, events: list[FeedEvent], tx: Transaction) -> list[str]:
-        voided = tx.events.voided(self._org, int(events[0].cursor) - 1, int(events[-1].cursor))
-        return [event.transaction_id for event in events if int(event.cursor) in voided]
+    def _voided_among(self, ids: dict[int, str], tx: Transaction) -> list[str]:
+        voided = tx.events.voided(self._org, min(ids) - 1, max(ids)) if ids else ()
+        return [id for position, id in ids.items() if position in voided]
 
     def _note_stall(self, id: str, reason: str) -> None:
         def note(tx: Transaction) -> None:
@@ -244,7 +260,7 @@ class Forwarder:
             reason = self._post(f"[{','.join(letter.body for letter in letters)}]".encode())
         except _Failed as failure:
             reason = str(failure)
-            if not failure.may_be_an_event:
+            if not failure.reached:
                 return {letter.number: reason for letter in letters}
         if reason and (half := len(letters) // 2):
             return self._offer_letters(letters[:half]) | self._offer_letters(letters[half:])
