@@ -55,7 +55,7 @@ def test_one_search_finds_every_kind_of_record_and_only_to_its_org(once):
     acme.resources.create("contract", {HOSTILE: HOSTILE}, uniqueness_key=text)
     acme.events.ingest([event(text, HOSTILE, type=HOSTILE)])
     acme.events.ingest([event(text, HOSTILE)])
-    keep(acme, (text, "segment", HOSTILE, HOSTILE))
+    keep(acme, (text, "vendor", HOSTILE, HOSTILE))
     repository = acme.jobs.repository("synth")
     repository.job("enrich")(lambda payload: payload)
     repository.submit_many([("enrich", text, {"a": HOSTILE}), ("enrich", text, {"a": 2})])

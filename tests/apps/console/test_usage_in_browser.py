@@ -1,8 +1,15 @@
 """Usage, dead letters and jobs, as support meets them."""
 
+import json
+from datetime import UTC, datetime
+
 from playwright.sync_api import expect
 
-from tests.apps.console.support import event
+from onceward._base.waiting import run_blocking
+from onceward._core.events.model import Stall
+from onceward._core.events.stalls import note_stall
+from onceward._core.instance import internals
+from tests.apps.console.support import event, keep
 from tests.apps.operations.support import HOSTILE, finished, unknown
 from tests.support.browser import confirm, follow
 
@@ -38,6 +45,46 @@ def test_an_event_leads_to_its_customers_totals_and_can_be_voided(console):
     assert last_row(page) == ["1", "1,000.00"]
     follow(page, "Usage")
     assert last_row(page) == ["2", "1,005.00"]
+
+
+def test_dead_letters_are_replayed_and_dismissed_even_with_no_id(console):
+    once, page = console
+    call = {"type": "track", "event": "Signed Up", "messageId": "m-1"}
+    keep(once, ("m-1", "segment", "It names no customer.", json.dumps(call)))
+    keep(once, ("", "segment", "It has no messageId.", '{"type": "track", "event": "Lost"}'))
+    follow(page, "Usage")
+    follow(page, "Dead letters")
+    follow(page, "Replay all…")
+    assert confirm(page, "Replay 2 dead letters", "Mended") == "Replayed: 2 refused again."
+
+    page.get_by_label("Select m-1").check()
+    follow(page, "Replay…", "button")
+    page.get_by_label("Customer").fill("acme")
+    assert confirm(page, "Replay 1 dead letter", "It is Acme's") == "Replayed: 1 accepted."
+    assert once.events.search(["m-1"])[0].customer_id == "acme"
+
+    follow(page, "No id")
+    expect(page.locator("pre")).to_contain_text("Lost")
+    follow(page, "Dismiss…")
+    assert confirm(page, "Dismiss 1 dead letter", "A test call") == "Dismissed 1 dead letter."
+    follow(page, "Changes")
+    expect(page.get_by_role("row", name="A test call")).to_contain_text("dead letter 2")
+
+
+def test_a_stalled_forwarders_event_is_set_aside(console):
+    once, page = console
+    once.events.ingest([event("poison"), event("next")])
+    cursor = once.events.cursor_of("vendor")
+    stall = Stall(datetime.now(UTC), "poison", "It gave 500.")
+    run_blocking(
+        internals(once).store.write(lambda tx: note_stall(tx, "default", "vendor", cursor, stall))
+    )
+    follow(page, "Usage")
+    follow(page, "Consumers")
+    follow(page, "Set its next event aside…")
+    assert confirm(page, "Set event aside", "The vendor chokes on it").startswith("Set aside")
+    expect(page.locator("pre")).to_contain_text("poison")
+    assert once.events.consumers()[0].behind == 1
 
 
 def test_a_job_is_canceled_and_its_response_resent(console):

@@ -17,6 +17,7 @@ _Finder = Callable[[Onceward, str, int, str | None], Awaitable[Page[Any]]]
 
 _PREVIEW_ROWS = 10
 _MOST_SCOPES = 100
+_NEWEST_LETTERS = 500
 
 
 async def search(visit: Visit) -> Response:
@@ -58,6 +59,13 @@ async def _customers(once: Onceward, text: str, limit: int, after: str | None) -
     return await once.customers.search.aio(text, limit=limit, after=after)
 
 
+async def _letters(once: Onceward, text: str, limit: int, after: str | None) -> Page[Any]:
+    if exact := await once.events.dead_letters.aio(text, limit, after=after):
+        return exact
+    newest = await once.events.dead_letters.aio(limit=_NEWEST_LETTERS)
+    return Page([letter for letter in newest if letter.id.startswith(text)][:ROWS])
+
+
 async def _unmatched(once: Onceward, text: str, limit: int, after: str | None) -> Page[Any]:
     return (await once.events.unmatched.aio(prefix=text, limit=limit, after=after)).names
 
@@ -74,7 +82,7 @@ _OTHER_FINDERS: dict[str, _Finder] = {
     "events": _events,
     "customers": _customers,
     "unmatched": _unmatched,
-    "letters": lambda once, text, limit, after: once.events.dead_letters.aio(text, limit),
+    "letters": _letters,
     "jobs": lambda once, text, limit, after: once.jobs.search.aio(text, limit, after=after),
     "discards": lambda once, text, limit, after: once.jobs.discards.aio(text, limit, after=after),
     "resources": _resources,

@@ -13,6 +13,7 @@ from onceward._apps.console.visit import ROWS, View, Visit
 from onceward._base.errors import NotFound
 from onceward._core.events.model import FeedEvent
 from onceward._core.events.totals import Period
+from onceward._core.mechanism import MAX_PAGE
 
 _DAYS, _MONTHS = 30, 12
 
@@ -81,6 +82,18 @@ async def _void(visit: Visit, form: Form) -> Done:
     return Done(url("/event", id=id), news)
 
 
+async def _look_at_consumer(visit: Visit, form: Form) -> dict[str, object]:
+    for consumer in await visit.once.events.consumers.aio(limit=MAX_PAGE):
+        if consumer.name == visit.text("name") and consumer.stall:
+            return {"consumer": consumer}
+    raise NotFound("No consumer with this name is stalled now.")
+
+
+async def _set_aside(visit: Visit, form: Form) -> Done:
+    letter = await visit.once.events.set_aside.aio(visit.text("name"), **signature(visit, form))
+    return Done(url("/letter", number=letter.number), "Set aside. The consumer goes on without it.")
+
+
 async def _timeline(visit: Visit, customer: str | None) -> dict[str, object]:
     """The last days or months up to `until`, with a chart of their counts or of one sum."""
     period: Any = visit.option("period") or "day"
@@ -130,4 +143,7 @@ VIEWS: dict[str, View] = {
     "/customer": customer,
     "/event": event,
 }
-ACTIONS = {"/event/void": Action("usage/void", _look_at_event, _void)}
+ACTIONS = {
+    "/event/void": Action("usage/void", _look_at_event, _void),
+    "/consumer/set-aside": Action("usage/set_aside", _look_at_consumer, _set_aside),
+}
