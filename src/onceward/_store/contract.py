@@ -110,8 +110,6 @@ class Backend(Protocol):
     #: Where the store is, without a password.
     location: str
     cipher: Cipher
-    #: Whether keys are all that it can hold.
-    keys_only: bool
 
     def run(self, mode: Mode, work: Callable[[Transaction], R]) -> R:
         """Run the work and make it durable, or raise within a bounded time."""

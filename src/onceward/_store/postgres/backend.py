@@ -34,7 +34,6 @@ R = TypeVar("R")
 
 class PostgresBackend(FullBackend, JoiningBackend, DistributingBackend):
     single_writer = False
-    keys_only = False
 
     def __init__(self, url: str, cipher: Cipher, *, past_seal: bool = False) -> None:
         self.cipher = cipher

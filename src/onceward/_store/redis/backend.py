@@ -17,8 +17,6 @@ _SEAL, _READ_SEAL = Script("seal"), Script("read_seal")
 
 
 class RedisBackend(Backend):
-    keys_only = True
-
     def __init__(self, url: str, cipher: Cipher, *, past_seal: bool = False) -> None:
         self.cipher = cipher
         self._settings = read_url(url, past_seal=past_seal)

@@ -56,7 +56,6 @@ _WRITER_CACHE_KIB = 48_000
 
 class SqliteBackend(FullBackend, JoiningBackend, FileBackend):
     single_writer = True
-    keys_only = False
 
     def __init__(self, url: str, cipher: Cipher, *, past_seal: bool = False) -> None:
         self.cipher = cipher
