@@ -1,7 +1,7 @@
 """The object that everything hangs from."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -11,6 +11,7 @@ from onceward._base.waiting import off_the_loop, operation, run_blocking
 from onceward._core.admin.backup import back_up
 from onceward._core.admin.counters import Counters
 from onceward._core.admin.keys import Keys
+from onceward._core.admin.rekeying import REKEYED, rekey
 from onceward._core.admin.status import Inspector, Status
 from onceward._core.admin.sweeping import Sweeper
 from onceward._core.audit import Changes
@@ -27,6 +28,7 @@ from onceward._core.mechanism import DEFAULT_ORG, check_org
 from onceward._core.meter import Meter, Metric
 from onceward._core.resources import Resources
 from onceward._core.tokens import Tokens
+from onceward._store.cipher import cipher_for
 from onceward._store.store import Store
 from onceward._store.urls import open_backend
 
@@ -69,10 +71,15 @@ class Onceward:
         self,
         url: str | None = None,
         *,
+        encryption_keys: Sequence[str] | None = None,
         event_retention: Duration | None = None,
         on_metric: Callable[[Metric], object] | None = None,
     ) -> None:
-        """Open the store at `url`, or else the one that `ONCEWARD_URL` names."""
+        """Open the store at `url`, or else the one that `ONCEWARD_URL` names.
+
+        The first of `encryption_keys`, or else of `ONCEWARD_ENCRYPTION_KEYS`, encrypts what is
+        stored. The others only decrypt.
+        """
         url = os.environ.get("ONCEWARD_URL", "") if url is None else url
         if not url or not isinstance(url, str):
             raise ConfigurationError(
@@ -83,7 +90,8 @@ class Onceward:
         )
         self._housekeeper = Housekeeper()
         self._meter = Meter(on_metric, on_pending=self._housekeeper.start)
-        self._store = Store(open_backend(url), on_commit=self._after_store_call)
+        backend = open_backend(url, cipher_for(encryption_keys))
+        self._store = Store(backend, on_commit=self._after_store_call)
         self._sweeper = Sweeper(self._store, self._meter, retention_ms)
         self._housekeeper.chores += [
             Chore(self._store_counts, every_seconds=0, runs_last=True),
@@ -136,6 +144,11 @@ class Onceward:
     async def status(self) -> Status:
         """The store's place and version, this org's counts, and what waits for a person."""
         return await self._internals.inspector.status()
+
+    @operation
+    async def rekey(self, *, why: str = REKEYED, who: str | None = None) -> dict[str, int]:
+        """Put every org's records under the first encryption key. Gives each table's count."""
+        return await rekey(self._store, self._meter, who, why)
 
     def backup(self, destination: str | os.PathLike[str]) -> Path:
         """Copy an SQLite store, with all of its orgs, to a new file. It may be in use."""

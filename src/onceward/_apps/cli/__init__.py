@@ -11,6 +11,7 @@ from onceward._apps.cli import (
     keys,
     operations,
     proxy,
+    rekey,
     serve,
     tokens,
     worker,
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,  # Rich's help is slow to load, and cuts the names of variables short.
     pretty_exceptions_enable=False,  # They would print local variables, which may hold secrets.
 )
-for module in (serve, proxy, worker, jobs, events, operations, keys, tokens, distribute):
+for module in (serve, proxy, worker, jobs, events, operations, keys, tokens, rekey, distribute):
     app.add_typer(module.app)
 
 

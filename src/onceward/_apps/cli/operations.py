@@ -41,6 +41,8 @@ def status(store: StoreUrl = DEFAULT_URL, org: Org = DEFAULT_ORG, as_json: AsJso
         return
     fields = msgspec.structs.asdict(found)
     attention = msgspec.structs.asdict(fields.pop("attention"))
+    kept = [f"{rows:,} {table}" for table, rows in (found.rows_kept or {}).items() if rows]
+    fields["rows_kept"] = ", ".join(kept) or None
     print_fields({_words(name): _figures(value) for name, value in fields.items()})
     waiting = {
         _words(name): f"{counted(name, count)}  ({_WHERE_TO_LOOK[name]})"

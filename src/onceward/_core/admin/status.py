@@ -8,7 +8,7 @@ from onceward._core.admin.gauges import gauges_of
 from onceward._core.admin.key_listing import STATES
 from onceward._core.events.totalling import advance_a_little
 from onceward._core.jobs.registry import Jobs
-from onceward._core.mechanism import within
+from onceward._core.mechanism import DEFAULT_ORG, within
 from onceward._core.meter import Metric
 from onceward._store.contract import FullBackend, Transaction
 from onceward._store.store import Store
@@ -20,6 +20,12 @@ _LIMITS = {
     **dict.fromkeys(["unknown_keys", "stored_errors", *STATES], _MOST_KEYS),
     **dict.fromkeys(["discarded_job_requests", "failed_jobs", "dead_letters"], _MOST_OTHERS),
 }
+#: The tables that grow with use, and from which nothing removes rows unless it is asked to.
+KEPT_FOR_GOOD = (
+    *("chunks", "voids", "day_totals", "event_counts", "dead_letters"),
+    *("customers", "customer_names", "alias_changes", "resources", "resource_parts"),
+    *("repositories", "jobs", "responses", "discards", "tokens", "changes"),
+)
 
 
 class Attention(Struct):
@@ -47,6 +53,9 @@ class Status(Struct):
     keys: dict[str, int]
     events_accepted: int | None = None
     jobs: dict[str, int] | None = None
+    #: The rows of each table that never shrinks by itself. Past 10,000 a count is an estimate.
+    #: They are of the whole store, so only the default org is told.
+    rows_kept: dict[str, int] | None = None
 
 
 class Inspector:
@@ -68,6 +77,9 @@ class Inspector:
             if self._holds_everything:
                 status.events_accepted = tx.events.head(self._org)
                 status.jobs = msgspec.structs.asdict(within(tx, self._jobs.depth))
+            if self._org == DEFAULT_ORG:
+                rows = {table: tx.contents.count_rows(table) for table in KEPT_FOR_GOOD}
+                status.rows_kept = {table: n for table, n in rows.items() if n is not None}
             return status
 
         return await self._store.read(look)
