@@ -47,7 +47,14 @@ def test_held_events_are_found_among_many_batches_and_days(once, clock, backfill
     assert sorted(map(int, ids(once.events.feed()))) == [n for n in range(2000) if n != 3]
 
 
-def test_an_id_that_was_used_on_another_day_is_another_event(once, clock, backfill):
+@pytest.mark.parametrize("days", [-1, 1])
+def test_a_copy_that_is_stamped_across_midnight_is_a_duplicate(once, clock, backfill, days):
+    once.events.ingest([event("a", at=stamp(days=-2))])
+    forget_ids(once, clock)
+    assert backfill([event("a", at=stamp(days=days - 2))]) == PartialResult(0, 1)
+
+
+def test_an_id_that_was_used_weeks_apart_is_another_event(once, clock, backfill):
     once.events.ingest([event("daily")])
     forget_ids(once, clock)
     assert backfill([event("daily", at=stamp(days=-50))]).accepted == 1

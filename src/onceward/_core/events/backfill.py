@@ -42,7 +42,8 @@ _GONE = (
 
 
 class Backfill(Mechanism):
-    """An old event is a duplicate if the store holds one with its id, on its UTC day.
+    """An old event is a duplicate if the store holds one with its id, on its UTC day or the next
+    on either side: a retry may have been stamped anew, or read in another time zone.
 
     Use one object for a whole import, and one batch at a time. It notes where the stored events of
     each day are, in 8 bytes for each. Those that come after it began are in the index of ids.
@@ -62,7 +63,8 @@ class Backfill(Mechanism):
     async def ingest(self, batch: Batch) -> PartialResult:
         """Store the events that are new, of any age."""
         days = await self._old_days(batch)
-        await self._note(set(days.values()) - self._days_noted)
+        near = {other for day in set(days.values()) for other in _near(day)}
+        await self._note(near - self._days_noted)
         comparisons, held, gone = await self._store.read(partial(self._look_up, batch, days))
         rest = batch.without(held | gone)
 
@@ -123,11 +125,13 @@ class Backfill(Mechanism):
         places: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
         for index, day in days.items():
             id = batch.events[index].transaction_id
-            places[id, day].append(index)
-            entries, half = self._entries[day], _half_hash(id)
-            start = bisect_left(entries, half)
-            for entry in entries[start : bisect_left(entries, half + _LOW_HALF, start)]:
-                suspects[self._chunk_ends[entry & _LOW_HALF]].add((id, day))
+            half = _half_hash(id)
+            for near in _near(day):
+                places[id, near].append(index)
+                entries = self._entries[near]
+                start = bisect_left(entries, half)
+                for entry in entries[start : bisect_left(entries, half + _LOW_HALF, start)]:
+                    suspects[self._chunk_ends[entry & _LOW_HALF]].add((id, near))
         comparisons, held = [], set[int]()
         for end, keys in sorted(suspects.items()):
             for chunk in tx.events.read(self.org, end - 1, 1)[:1]:
@@ -159,6 +163,10 @@ def _ids_and_days(chunk: Chunk) -> list[tuple[str, int]]:
     events = decode_stored(chunk.events)
     moments = times_of([event.timestamp for event in events])
     return [(event.transaction_id, day_of(at)) for event, at in zip(events, moments, strict=True)]
+
+
+def _near(day: int) -> range:
+    return range(day - 1, day + 2)
 
 
 def _half_hash(id: str) -> int:
