@@ -2,15 +2,18 @@
 
 import io
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from datetime import timedelta
 
 import pytest
 
 from onceward import InvalidInput, NotFound, Onceward
+from onceward._base.times import from_ms
 from onceward._base.waiting import run_blocking
+from onceward._core.events.batch import Batch
 from onceward._core.events.dead_letters import keep_letters
 from onceward._core.events.selection import Selection
+from onceward._core.events.window import ingest
 from onceward._core.instance import internals
 from onceward._integrations.files.exporting import Export
 from onceward._store.tables.totals import WHOLE_ORG
@@ -50,6 +53,8 @@ def test_voiding_says_who_has_read_the_events_already(once):
     once.events.save_cursor("forward:vendor", "2")
     once.events.save_cursor("late", "0")
     assert once.events.void(["b", "c"], why="wrong").already_read == {"forward:vendor": ["b"]}
+    details = [once.changes.list(id)[0].details for id in "bc"]
+    assert details == [{"already_read_by": "forward:vendor"}, {}]
 
 
 def test_an_unknown_id_or_no_reason_voids_nothing(once):
@@ -89,6 +94,29 @@ def test_racing_voids_subtract_an_event_once(url, once):
     with ThreadPoolExecutor(4) as pool:
         assert sum(pool.map(void, range(4))) == 20
     assert sums(once) == {"acme": 5}
+
+
+def test_totals_as_of_a_time_wait_for_a_write_that_began_before_it(url, once):
+    def ingest_slowly(tx):
+        ingest(tx, [("default", Batch.from_values([event("b", n=2)]))])
+        began.set_result(from_ms(tx.now))
+        wait([asked.result(60)], timeout=0.3)  # Only a wrong answer comes before the commit.
+
+    once.events.ingest([event("a", n=1)])
+    began, asked = Future(), Future()
+    with Onceward(url) as other, ThreadPoolExecutor(2) as pool:
+        pool.submit(run_blocking, internals(other).store.write(ingest_slowly))
+        asked.set_result(pool.submit(sums, once, as_of=began.result(60)))
+        assert asked.result().result() == {"acme": 3}
+
+
+def test_as_of_may_be_a_moment_ahead_of_the_store_but_no_more(once, clock):
+    as_of = clock.now() + timedelta(milliseconds=200)
+    assert sums(once, as_of=as_of) == {}
+    once.events.ingest([event("a", n=1)])
+    assert sums(once, as_of=as_of) == {}
+    with pytest.raises(InvalidInput, match="as_of is after the store's time"):
+        sums(once, as_of=clock.now() + timedelta(hours=1))
 
 
 def test_an_alias_change_is_on_record(once):

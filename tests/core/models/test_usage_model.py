@@ -8,7 +8,7 @@ import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, precondition, rule
 
-from onceward import NotFound
+from onceward import InvalidInput, NotFound
 from onceward._base.times import from_ms
 from onceward.events import IngestResult
 from tests.core.models.machine import StoreMachine, check
@@ -139,6 +139,10 @@ class UsageMachine(StoreMachine):
         question = {"sum": "n", "customer": customer} | {
             n: t and from_ms(t) for n, t in times.items()
         }
+        if as_of and as_of > self.now:
+            with pytest.raises(InvalidInput, match="can still change"):
+                self.org.events.usage(**question)
+            return
         usage = self.org.events.usage(**question)
         found = {
             (matched, total.customer_id, total.event_type, total.day): [

@@ -8,6 +8,7 @@ from onceward._base.errors import NotFound
 from onceward._base.times import to_ms
 from onceward._base.waiting import operation
 from onceward._core import audit
+from onceward._core.events.as_of import wait_until_final
 from onceward._core.events.batch import Batch
 from onceward._core.events.conflicts import EventConflict, conflicts_in
 from onceward._core.events.dead_letters import (
@@ -85,10 +86,12 @@ class EventLog(FeedReader):
         """Count events, and add up the property `sum` exactly, with aliases resolved.
 
         With `as_of`, the answer is the one that this gave then, whatever has since arrived, been
-        voided or changed its alias.
+        voided or changed its alias. That time must have come, and the answer is then final.
         """
         tally, selection = Tally(by, sum), Selection(since, until, customer, event_type)
         then = None if as_of is None else to_ms(moment_of("as_of", as_of))
+        if then is not None:
+            await wait_until_final(self._store, then)
         await UsageQuery(self._store, self.org, selection, then, by_name=True).run(tally.add)
         return await self._store.read(
             lambda tx: tally.usage(owners_of(tx, self.org, tally.names(), then))

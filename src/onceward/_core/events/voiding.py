@@ -69,14 +69,16 @@ class Voiding:
             taken_away.add(key._replace(voids=True), total, sign=-1)
         table.count(org, taken_away.add_whole_org())
         table.replace(org, [], taken_away.rows())
-        for _, _, event in voided:
-            audit.record(tx, org, "event.void", event.transaction_id, self._who, self._why)
-        read = {
-            name: [event.transaction_id for at, _, event in voided if at <= position]
-            for name, position, _ in tx.consumers.all(org)
-        }
-        already = len(self._found) - len(voided)
-        return VoidResult(len(voided), already, {name: ids for name, ids in read.items() if ids})
+        # With the lock, a consumer either has moved already or will see these voids when it does.
+        consumers = tx.consumers.all(org, lock=True)
+        read: dict[str, list[str]] = {}
+        for at, _, event in voided:
+            id, readers = event.transaction_id, [name for name, past, _ in consumers if at <= past]
+            for name in readers:
+                read.setdefault(name, []).append(id)
+            details = {"already_read_by": ", ".join(readers)} if readers else {}
+            audit.record(tx, org, "event.void", id, self._who, self._why, **details)
+        return VoidResult(len(voided), len(self._found) - len(voided), read)
 
     def _take(self, chunk: Chunk, ids: set[str]) -> None:
         """Where an id has been used again, its newest event is the one meant."""

@@ -36,9 +36,10 @@ class PostgresConsumers:
         select = "SELECT name, stall FROM onceward.consumers WHERE org = $1 AND stall IS NOT NULL"
         return [(name.decode(), stall) for name, stall in self._sql.rows(select, org)]
 
-    def all(self, org: str) -> list[tuple[str, int, int]]:
+    def all(self, org: str, *, lock: bool = False) -> list[tuple[str, int, int]]:
         select = "SELECT name, position, moved_at FROM onceward.consumers WHERE org = $1 ORDER BY 1"
-        return [(name.decode(), position, at) for name, position, at in self._sql.rows(select, org)]
+        rows = self._sql.rows(select + " FOR SHARE" * lock, org)
+        return [(name.decode(), position, at) for name, position, at in rows]
 
     def delete(self, org: str, name: str) -> bool:
         return self._sql.change(f"DELETE FROM onceward.consumers {_ONE}", org, name.encode()) > 0

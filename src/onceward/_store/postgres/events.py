@@ -88,6 +88,14 @@ DELETE FROM onceward.chunks WHERE id = ANY (ARRAY(
 )) RETURNING last_position
 """
 
+# `begin_transaction` takes this lock. Waiting for it instead would hold up every later writer.
+_OTHER_WRITERS = """
+SELECT virtualtransaction FROM pg_locks
+WHERE locktype = 'advisory' AND (classid, objid, objsubid) = (8417, 1, 2)
+AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+AND pid <> pg_backend_pid()
+"""
+
 
 class PostgresEvents:
     def __init__(self, sql: Sql, cipher: Cipher, now: Callable[[], int]) -> None:
@@ -145,6 +153,9 @@ class PostgresEvents:
     def head(self, org: str, *, lock: bool = False) -> int:
         select = "SELECT head FROM onceward.feeds WHERE org = $1"
         return self._sql.value(select + " FOR UPDATE" * lock, org) or 0
+
+    def other_writers(self) -> set[str]:
+        return {name for (name,) in self._sql.rows(_OTHER_WRITERS)}
 
     def rewrite(self, org: str, chunk: Chunk) -> None:
         select = "SELECT id FROM onceward.chunks WHERE org = $1 AND last_position = $2"

@@ -28,7 +28,7 @@ BEGIN ISOLATION LEVEL READ COMMITTED;
 SET LOCAL idle_in_transaction_session_timeout = '10s';
 SET LOCAL statement_timeout = '10s';
 SET LOCAL lock_timeout = {lock_wait_ms};
-SELECT onceward.begin_write()
+SELECT onceward.begin_transaction()
 """
 #: Zero leaves the waiting to the statement's own timeout.
 _LOCK_WAIT_MS = {Mode.GROUP: 0, Mode.ALONE: 0, Mode.SHARED: 20}

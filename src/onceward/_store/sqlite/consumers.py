@@ -33,7 +33,7 @@ class SqliteConsumers:
         select = "SELECT name, stall FROM onceward_consumers WHERE org = ?1 AND stall IS NOT NULL"
         return [(name.decode(), stall) for name, stall in self._sql.rows(select, org)]
 
-    def all(self, org: str) -> list[tuple[str, int, int]]:
+    def all(self, org: str, *, lock: bool = False) -> list[tuple[str, int, int]]:
         select = "SELECT name, position, moved_at FROM onceward_consumers WHERE org = ? ORDER BY 1"
         return [(name.decode(), position, at) for name, position, at in self._sql.rows(select, org)]
 

@@ -133,6 +133,9 @@ class SqliteEvents:
     def head(self, org: str, *, lock: bool = False) -> int:
         return self._sql.value("SELECT head FROM onceward_feeds WHERE org = ?", org) or 0
 
+    def other_writers(self) -> set[str]:
+        return set()
+
     def rewrite(self, org: str, chunk: Chunk) -> None:
         select = "SELECT id FROM onceward_chunks WHERE org = ? AND last_position = ?"
         for (id,) in self._sql.rows(select, org, chunk.last_position):

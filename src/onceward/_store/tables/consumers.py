@@ -18,7 +18,10 @@ class ConsumerTable(Protocol):
 
     def stalls(self, org: str) -> list[tuple[str, bytes]]: ...
 
-    def all(self, org: str) -> list[tuple[str, int, int]]:
-        """The name, position and time of the last move of each, by name."""
+    def all(self, org: str, *, lock: bool = False) -> list[tuple[str, int, int]]:
+        """The name, position and time of the last move of each, by name.
+
+        With `lock`, none of them moves until this transaction ends.
+        """
 
     def delete(self, org: str, name: str) -> bool: ...

@@ -81,6 +81,13 @@ class EventTable(Protocol):
         With `lock`, nobody else adds or deletes the org's events until this transaction ends.
         """
 
+    def other_writers(self) -> set[str]:
+        """A name for each of our write transactions that is open on another connection.
+
+        One that is not named has yet to read the clock. A store with a single writer names none,
+        so only a write transaction can rely on that.
+        """
+
     def rewrite(self, org: str, chunk: Chunk) -> None:
         """Replace a chunk's events by as many others, with the same ids."""
 

@@ -62,3 +62,14 @@ CREATE TABLE onceward.alias_changes (
     owner_before text COLLATE "C"
 );
 CREATE INDEX alias_changes_time ON onceward.alias_changes (org, changed_at);
+
+-- Totals as of a time wait for the holders of this lock, so the clock is read after it is taken.
+CREATE FUNCTION onceward.begin_transaction() RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock_shared(8417, 1), onceward.begin_write();
+    RETURN (
+        SELECT coalesce(
+            frozen_at, floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint + offset_ms
+        ) FROM onceward.clock
+    );
+END $$;
