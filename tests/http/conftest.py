@@ -1,24 +1,17 @@
-"""`door` gives the same shop behind each of ASGI, WSGI, Django (both ways) and the proxy."""
+"""`door` gives the same shop behind each middleware, each guard on a route, and the proxy."""
 
 import socket
 from contextlib import ExitStack
 
 import httpx
 import pytest
-from django.core.handlers.asgi import ASGIHandler
-from django.core.handlers.wsgi import WSGIHandler
-from django.test import override_settings
-from flask_cors import CORS
-from starlette.middleware.cors import CORSMiddleware
 
-from onceward import Onceward, asgi, wsgi
-from onceward._apps.proxy.forward import Forwarder
-from onceward._apps.proxy.upstream import Upstream
+from onceward import Onceward
+from tests.http.guards import MIDDLEWARES, ROUTES, TRANSACTIONS, Builder, framework_of, is_asgi
 from tests.http.hosts import AsgiHost, WsgiHost
-from tests.http.shop import Shop, django_urls, fastapi_app, flask_app
-from tests.support.django import configure_django
+from tests.http.shop import Shop
 
-DOORS = ["asgi", "wsgi", "django", "django-async", "proxy"]
+DOORS = MIDDLEWARES + ROUTES + TRANSACTIONS
 
 
 @pytest.fixture(scope="session")
@@ -51,8 +44,9 @@ def http():
 class Door:
     def __init__(self, name, hosts, once, http, stack):
         self.name = name
+        self.framework = framework_of(name)
         self.shop = Shop()
-        self.host = hosts["wsgi" if name in ("wsgi", "django") else "asgi"]
+        self.host = hosts["asgi" if is_asgi(name) else "wsgi"]
         self.http = http
         self._upstream, self._once, self._stack = hosts["upstream"], once, stack
         self.configure()
@@ -60,53 +54,11 @@ class Door:
     def configure(self, *, twice=False, origins=None, **options):
         """Start the application anew, as another worker would.
 
-        `twice` lists the middleware twice, and `origins` puts a CORS middleware inside it.
+        `twice` applies the guard twice, and `origins` adds a CORS middleware.
         """
         options = {"once": self._once} | options
-        layers = range(2 if twice else 1)
-        if self.name == "asgi":
-            app = self._fastapi(origins)
-            for _ in layers:
-                app.add_middleware(asgi.IdempotencyMiddleware, **options)
-        elif self.name == "wsgi":
-            app = flask_app(self.shop)
-            if origins:
-                CORS(app, origins=origins, supports_credentials=True)
-            for _ in layers:
-                app.wsgi_app = wsgi.IdempotencyMiddleware(app.wsgi_app, **options)
-        elif self.name == "proxy":
-            self._upstream.app = self._fastapi(origins)
-            if twice:
-                self._upstream.app.add_middleware(asgi.IdempotencyMiddleware, **options)
-            forwarder = Forwarder(Upstream(self._upstream.address, 60), keep_host=True)
-            app = asgi.IdempotencyMiddleware(forwarder, **options)
-        else:
-            app = self._django(options, len(layers), origins)
-        self.host.app = app
-
-    def _fastapi(self, origins):
-        app = fastapi_app(self.shop)
-        if origins:
-            app.add_middleware(
-                CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_credentials=True
-            )
-        return app
-
-    def _django(self, options, layers, origins):
-        configure_django()
-        is_async = self.name == "django-async"
-        self._stack.enter_context(
-            override_settings(
-                ONCEWARD=options,
-                ALLOWED_HOSTS=["*"],
-                MIDDLEWARE=["onceward.django.IdempotencyMiddleware"] * layers
-                + (["corsheaders.middleware.CorsMiddleware"] if origins else []),
-                CORS_ALLOWED_ORIGINS=origins or [],
-                CORS_ALLOW_CREDENTIALS=True,
-                ROOT_URLCONF=django_urls(self.shop, is_async=is_async),
-            )
-        )
-        return ASGIHandler() if is_async else WSGIHandler()
+        around = self._upstream, self._stack, 2 if twice else 1, origins
+        self.host.app = Builder(self.name, self.shop, *around, options).build()
 
     def post(self, path="/pay", key="k", method="POST", headers=(), **content):
         headers = httpx.Headers(headers)

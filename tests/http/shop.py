@@ -106,8 +106,8 @@ def set_cookies(response, path):
     return response
 
 
-def fastapi_app(shop):
-    app = FastAPI()
+def fastapi_app(shop, dependencies=()):
+    app = FastAPI(dependencies=dependencies)
 
     @app.api_route("/{rest:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
     async def everything(rest: str, request: Request):
@@ -121,10 +121,11 @@ def fastapi_app(shop):
     return app
 
 
-def flask_app(shop):
+def flask_app(shop, decorate=lambda view: view):
     app = flask.Flask(__name__)
 
     @app.route("/<path:rest>", methods=["GET", "POST", "PUT", "PATCH", "DELETE"])
+    @decorate
     def everything(rest):
         request = flask.request
         status, headers, body = shop.handle(request.path, request.args, request.get_data())
@@ -133,7 +134,7 @@ def flask_app(shop):
     return app
 
 
-def django_urls(shop, *, is_async):
+def django_urls(shop, decorate=lambda view: view, *, is_async):
     def respond(request, status, headers, body):
         kind = HttpResponse if isinstance(body, bytes) else StreamingHttpResponse
         return set_cookies(kind(body, status=status, headers=headers), request.path_info)
@@ -150,4 +151,5 @@ def django_urls(shop, *, is_async):
         body = body if isinstance(body, bytes) else iterate_in_threadpool(body)
         return respond(request, status, headers, body)
 
-    return type("Urls", (), {"urlpatterns": [re_path("", async_view if is_async else view)]})
+    patterns = [re_path("", decorate(async_view if is_async else view))]
+    return type("Urls", (), {"urlpatterns": patterns})

@@ -20,6 +20,7 @@ from onceward._http.body import Body
 from onceward._http.fingerprint import fingerprint
 from onceward._http.head import Head
 from tests.http.checks import assert_refused, assert_replays, replayed
+from tests.http.guards import under_leases
 from tests.support.processes import eventually
 
 CSV = b"a,b\n0,x\n1,x\n2,x\n3,x\n4,x\n"
@@ -49,6 +50,7 @@ def test_any_reply_is_replayed(door, path):
 
 
 @pytest.mark.parametrize("path", ["/pay?status=409", "/pay?status=500", "/crash"])
+@under_leases
 def test_a_failure_is_replayed_and_not_worth_retrying(door, path):
     first, retry = door.post(path), door.post(path)
     assert_replays(retry, first)
@@ -90,6 +92,7 @@ def test_after_a_refusal_only_a_corrected_request_runs(door):
     assert door.post("/pay?status=422", headers={"authorization": "new"}).json()["run"] == 10
 
 
+@under_leases
 def test_a_stream_reaches_the_first_client_live(door):
     address = door.host.address + "/stream"
     with door.http.stream("POST", address, headers={"idempotency-key": "k"}) as first:
@@ -101,6 +104,7 @@ def test_a_stream_reaches_the_first_client_live(door):
     assert (retry.content, replayed(retry), door.shop.runs) == (CSV, True, 1)
 
 
+@under_leases
 def test_a_broken_stream_is_never_replayed_as_whole(door):
     with pytest.raises(httpx.TransportError):
         door.post("/broken")
@@ -164,6 +168,7 @@ def test_a_duplicate_that_waits_in_vain_is_told_to_retry(door, background):
     assert first.result().status_code == 201
 
 
+@under_leases
 def test_a_handler_that_blocks_past_its_lease_keeps_its_key(door, once, background):
     door.configure(lease=1.5, on_crash="rerun")
     first = background(door.post, "/hog")
@@ -175,6 +180,7 @@ def test_a_handler_that_blocks_past_its_lease_keeps_its_key(door, once, backgrou
     assert (first.result().status_code, door.shop.runs) == (201, 1)
 
 
+@under_leases
 def test_a_hung_handler_surfaces_and_may_still_record(door, background):
     door.configure(lease=0.15, deadline=0.1)
     first = background(door.post, "/slow")
@@ -198,16 +204,18 @@ def lost_attempt(once):
 
 
 @pytest.mark.usefixtures("lost_attempt")
+@under_leases
 def test_after_a_crash_nothing_runs_unless_asked(door):
     assert_refused(door.post(), 409, "outcome_unknown")
     door.configure(on_crash="rerun")
     assert door.post().json()["run"] == 1
 
 
+@under_leases
 def test_on_crash_may_answer_with_a_response_of_its_framework(door, lost_attempt, tmp_path):
     def ask_the_bank(request):
-        kinds = {"wsgi": flask.Response, "django": HttpResponse, "django-async": HttpResponse}
-        response = kinds.get(door.name, Response)(f"{request.method} {current().derive_key('b')}")
+        kinds = {"flask": flask.Response, "django": HttpResponse, "fastapi": Response}
+        response = kinds[door.framework](f"{request.method} {current().derive_key('b')}")
         response.set_cookie("session", "secret-cookie")
         return response
 
@@ -220,6 +228,7 @@ def test_on_crash_may_answer_with_a_response_of_its_framework(door, lost_attempt
 
 
 @pytest.mark.usefixtures("lost_attempt")
+@under_leases
 def test_on_crash_reruns_only_when_it_says_so(door):
     for undecided in (lambda request: None, lambda request: 1 / 0):
         door.configure(on_crash=undecided)
@@ -228,6 +237,7 @@ def test_on_crash_reruns_only_when_it_says_so(door):
     assert [door.post().json()["run"] for _ in "12"] == [1, 1]
 
 
+@under_leases
 def test_handlers_see_their_key_even_while_streaming(door):
     if door.name == "proxy":
         pytest.skip("The service is another process")
@@ -237,6 +247,7 @@ def test_handlers_see_their_key_even_while_streaming(door):
     assert one != other
 
 
+@under_leases
 def test_with_a_store_that_cannot_be_opened_nothing_runs(door, tmp_path):
     (tmp_path / "file").touch()
     door.configure(once=Onceward(f"sqlite:///{tmp_path}/file/keys.db"))
@@ -246,6 +257,7 @@ def test_with_a_store_that_cannot_be_opened_nothing_runs(door, tmp_path):
     assert door.post(key=None).json()["run"] == 1
 
 
+@under_leases
 def test_an_outcome_outlives_an_outage(door, once, background, monkeypatch):
     def down(*arguments):
         raise StoreUnavailable("db.internal is down")

@@ -9,6 +9,7 @@ import pytest
 
 from onceward._http import body as bodies
 from tests.http.checks import assert_refused, assert_replays, replayed
+from tests.http.guards import middlewares_only
 
 
 def typed(content_type, content, **headers):
@@ -117,6 +118,7 @@ def test_a_key_has_1_to_255_characters(door):
 
 
 @pytest.mark.parametrize("any_shop", ["*", "{shop}", "<slug:shop>"])
+@middlewares_only
 def test_paths_can_be_included_and_left_out(door, any_shop):
     include = ["/pay", f"/shops/{any_shop}/orders/"]
     door.configure(include=include, exclude=["/pay/hooks"], required=True)
@@ -161,7 +163,7 @@ def test_a_large_upload_reaches_the_handler_whole(door):
 
 
 def test_a_chunked_upload_is_the_same_request(door):
-    if door.name == "django":
+    if door.framework == "django" and "async" not in door.name:
         pytest.skip("Under WSGI, Django itself reads no chunked body")
     first = door.post(content=iter([b"ab", b"cd"]))
     assert first.json()["sha"] == hashlib.sha256(b"abcd").hexdigest()
@@ -180,7 +182,7 @@ def test_oversized_and_overcompressed_bodies_leave_the_key_unused(door):
 def test_a_stalled_upload_holds_no_key(door, monkeypatch):
     monkeypatch.setattr(bodies, "STALL_SECONDS", 0.5)
     with door.connect("/pay", length=10, sent=b"half") as client:
-        if door.name != "django-async":  # There Django reads the body before any middleware.
+        if "django-async" not in door.name:  # There Django reads the body before any middleware.
             assert b" 408 " in client.recv(1000)
         assert door.post(content=b"whole body").json()["run"] == 1
 

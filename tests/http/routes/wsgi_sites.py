@@ -1,14 +1,11 @@
 """Flask and Django applications that keep a ledger."""
 
-from contextlib import suppress
 from functools import cache, wraps
-from itertools import count
-from urllib.parse import urlsplit
 
 import flask
 from asgiref.sync import sync_to_async
 from django.core.handlers.wsgi import WSGIHandler
-from django.db import connections, models, transaction
+from django.db import models, transaction
 from django.http import HttpResponse, StreamingHttpResponse
 from django.test import override_settings
 from django.urls import path
@@ -19,9 +16,7 @@ import onceward.django
 import onceward.flask
 from tests.http.routes.fastapi_sites import POOL
 from tests.http.routes.ledger import Declined, Writer, connect
-from tests.support.django import configure_django
-
-_aliases = count()
+from tests.support.django import add_database, configure_django
 
 
 def _flask_app(shop, once, transaction, look_up_user, **options):
@@ -107,27 +102,6 @@ class DjangoWriter:
 
     def block(self):
         return transaction.atomic(self._alias)
-
-
-def add_database(url, stack, **settings):
-    """Gives the alias of a new entry in Django's `DATABASES`."""
-    configure_django()
-    parts = urlsplit(url)
-    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": parts.path[1:], **settings}
-    if parts.scheme == "postgresql":
-        database |= {"HOST": parts.hostname, "PORT": parts.port, "USER": parts.username}
-        database["ENGINE"] = "django.db.backends.postgresql"
-    alias = f"ledger-{next(_aliases)}"
-    connections.settings[alias] = connections.configure_settings({"default": database})["default"]
-
-    def remove():
-        with suppress(AttributeError):  # Before Django 5.1.
-            connections[alias].close_pool()
-        connections[alias].close()
-        del connections.settings[alias]
-
-    stack.callback(remove)
-    return alias
 
 
 def serve_django(stack, view, **settings):
