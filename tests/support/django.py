@@ -18,14 +18,19 @@ def configure_django():
         django.setup()
 
 
-def add_database(url, stack, **options):
-    """Gives the alias of a new entry in Django's `DATABASES`."""
-    configure_django()
+def database_settings(url):
     parts = urlsplit(url)
-    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": parts.path[1:], **options}
+    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": parts.path[1:]}
     if parts.scheme == "postgresql":
         database |= {"HOST": parts.hostname, "PORT": parts.port, "USER": parts.username}
         database["ENGINE"] = "django.db.backends.postgresql"
+    return database
+
+
+def add_database(url, stack, **settings):
+    """Gives the alias of a new entry in Django's `DATABASES`."""
+    configure_django()
+    database = database_settings(url) | settings
     alias = f"ledger-{next(_aliases)}"
     connections.settings[alias] = connections.configure_settings({"default": database})["default"]
 

@@ -66,28 +66,35 @@ class Idempotency:
             chosen["caller"] = lambda request: request.scope[_IDENTITY]
         guard = RouteGuard(self._once, transactional=transactional, **chosen)
         self._guards.append(guard)
+        checked_routes: set[int] = set()
 
-        async def idempotent(request: Request, identity: object = None, **_: object) -> None:
+        async def admit(request: Request, identity: object = None, **_: object) -> None:
             if guard.covers(request.method):
                 await self._routed(request, identity).admit(guard)
 
-        async def idempotent_transaction(
+        async def in_transaction(
             request: Request, connection: object, identity: object = None, **_: object
         ) -> AsyncIterator[object]:
             if not guard.covers(request.method):
                 yield connection
                 return
+            if id(route := request.scope["route"]) not in checked_routes:
+                _refuse_second_session(route.dependant, transaction)
+                checked_routes.add(id(route))
             async with self._routed(request, identity).transaction(guard, connection):
                 yield connection
 
-        dependency: Any = idempotent_transaction if transactional else idempotent
+        # A plain dependency, so that no `scope=` of the user's can end ours before the reply.
+        async def give_connection(connection: object = Depends(in_transaction)) -> object:
+            return connection
+
+        dependency: Any = in_transaction if transactional else admit
         dependency.__signature__ = _signature(
             identity=caller and Depends(_as_dependency(caller)),
             connection=transaction and Depends(transaction),
             idempotency_key=key_parameter(guard),
         )
-        ready: Dependency = dependency
-        return ready
+        return give_connection if transactional else admit
 
     def _routed(self, request: Request, identity: object) -> RoutedRequest:
         routed: RoutedRequest | None = request.scope.get(ROUTED)
@@ -95,6 +102,18 @@ class Idempotency:
             raise ConfigurationError("This route's guard needs idempotent.install(app).")
         request.scope[_IDENTITY] = identity
         return routed
+
+
+def _refuse_second_session(dependant: Any, get_session: object) -> None:
+    for each in dependant.dependencies:
+        is_apart = not each.use_cache or getattr(each, "scope", None) == "function"
+        if each.call == get_session and is_apart:
+            raise ConfigurationError(
+                'This route also depends on its session with scope="function" or use_cache=False. '
+                "That is a second session, whose rows cannot commit with the key. Remove that "
+                "argument here: transaction= commits before the reply in any case."
+            )
+        _refuse_second_session(each, get_session)
 
 
 def _as_dependency(caller: Dependency) -> Dependency:

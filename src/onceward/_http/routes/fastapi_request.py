@@ -249,6 +249,8 @@ class RoutedRequest:
         if self._answer or self._waiting:
             return
         if not (self._transaction and self._transaction.is_open):
+            if self._transaction and message["type"] == "http.response.start":
+                self._transaction.check_reply(message["status"])
             await (self._recorders[-1].send if self._recorders else self._send_on)(message)
         elif message["type"] == "http.response.start":
             self._held_start = message

@@ -151,6 +151,12 @@ def _in_transaction(
     if answer := run_blocking(transaction.begin_patiently(connection)):
         return _response_of(answer)
     arrival.request.environ[IN_TRANSACTION] = transaction
+
+    @flask.after_this_request
+    def check_reply(response: Any) -> Any:
+        transaction.check_reply(response.status_code)
+        return response
+
     try:
         with Working(transaction.work):
             response = flask.make_response(call())

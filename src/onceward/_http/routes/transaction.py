@@ -48,6 +48,7 @@ class RequestTransaction:
     #: From `begin` until the commit or rollback.
     is_open = False
     committed = False
+    _was_answered = False
     _won = False
     _connection: UserConnection
 
@@ -143,6 +144,7 @@ class RequestTransaction:
 
     async def finish(self, status: int, headers: Headers, body: bytes) -> Outcome:
         """Commit, unless the reply says that nothing happened. Gives what the client must get."""
+        self._was_answered = True
         rules = self._policy.replies
         kept = for_replay(headers)
         try:
@@ -162,6 +164,16 @@ class RequestTransaction:
             return Outcome(status, headers, body)
         finally:
             await self.undo()
+
+    def check_reply(self, status: int) -> None:
+        """An error handler's reply must not report as done what its exception has undone."""
+        # A redirect may lead to a sign-in page, which claims nothing.
+        is_success = status < (400 if self._connection.user_has_committed else 300)
+        if is_success and not self._was_answered:
+            raise ConfigurationError(
+                f"An exception has undone this request's rows, so it cannot be answered with "
+                f"{status}. To keep the rows, return the response instead of raising."
+            )
 
     async def undo(self) -> None:
         """Roll back the rows and the key, unless the transaction has ended."""

@@ -27,6 +27,8 @@ class UserConnection(ABC):
     #: "sqlite" or "postgresql", if a store can share it.
     dialect: str
     is_async = False
+    #: Whether the user has asked for a commit since `take_over`.
+    user_has_committed = False
     _open: Any
 
     def __init__(self, connection: Any) -> None:

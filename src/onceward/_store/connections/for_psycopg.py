@@ -25,8 +25,6 @@ _notes: WeakKeyDictionary[object, dict[object, object]] = WeakKeyDictionary()
 
 class PsycopgConnection(UserConnection):
     dialect = "postgresql"
-    #: Whether the user has committed something, which their rollback must then leave alone.
-    _has_savepoint = False
     _open_blocks = 0
 
     async def notes(self) -> dict[object, object]:
@@ -37,7 +35,6 @@ class PsycopgConnection(UserConnection):
         return bool(self.connection.pgconn.transaction_status != TransactionStatus.IDLE)
 
     async def take_over(self) -> None:
-        self._has_savepoint = False
         if self.connection.autocommit and not self.holds_other_work:
             await self._send("BEGIN")
         self._override(self.connection, **self._stand_ins(self.connection.transaction))
@@ -57,11 +54,11 @@ class PsycopgConnection(UserConnection):
 
     async def _keep(self) -> None:
         await self._send("SAVEPOINT onceward_committed")
-        self._has_savepoint = True
+        self.user_has_committed = True
 
     async def _discard(self) -> None:
         await self._send(
-            "ROLLBACK TO onceward_committed" if self._has_savepoint else "ROLLBACK AND CHAIN"
+            "ROLLBACK TO onceward_committed" if self.user_has_committed else "ROLLBACK AND CHAIN"
         )
 
     async def _send(self, statement: str) -> None:

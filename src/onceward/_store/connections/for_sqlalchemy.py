@@ -86,6 +86,7 @@ class SqlAlchemyConnection(UserConnection):
     def _keep(self) -> None:
         self._release_savepoints()
         self._uncommitted = self.connection.begin_nested()
+        self.user_has_committed = True
 
     def _discard(self) -> None:
         if self._uncommitted is None:  # The key's claim goes too, and is made again at the end.
