@@ -45,6 +45,9 @@ class Door:
     def __init__(self, name, hosts, once, http, stack):
         self.name = name
         self.framework = framework_of(name)
+        self.is_transaction = name in TRANSACTIONS
+        #: Flask and Django make their page for an exception after a view's guard has returned.
+        self.sees_error_page = name in MIDDLEWARES or self.framework == "fastapi"
         self.shop = Shop()
         self.host = hosts["asgi" if is_asgi(name) else "wsgi"]
         self.http = http

@@ -2,7 +2,6 @@
 
 import socket
 import struct
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import flask
@@ -32,10 +31,11 @@ def background():
         yield pool.submit
 
 
-def hang_up(client):
+def hang_up(client, host):
+    address = client.getsockname()
     client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
     client.close()
-    time.sleep(0.1)  # For the server to notice.
+    eventually(lambda: not host.is_connected_to(address))
 
 
 def stored(folder):
@@ -53,8 +53,12 @@ def test_any_reply_is_replayed(door, path):
 @under_leases
 def test_a_failure_is_replayed_and_not_worth_retrying(door, path):
     first, retry = door.post(path), door.post(path)
-    assert_replays(retry, first)
-    assert retry.headers["x-should-retry"] == "false" == first.headers["x-should-retry"]
+    if path == "/crash" and not door.sees_error_page:
+        assert first.status_code == 500
+        assert_refused(retry, 500, "internal_error")
+    else:
+        assert_replays(retry, first)
+        assert retry.headers["x-should-retry"] == "false" == first.headers["x-should-retry"]
     assert b"secret" not in retry.content
     assert_refused(door.post("/pay"), 409, "idempotency_key_reused")
     assert door.shop.runs == 1
@@ -116,6 +120,8 @@ def test_a_broken_stream_is_never_replayed_as_whole(door):
 
 @pytest.mark.parametrize("path", ["/big", "/big?streamed=1"])
 def test_a_reply_too_large_to_keep_still_runs_once(door, path):
+    if door.is_transaction and "streamed" in path:
+        pytest.skip("A transaction cannot stream")
     assert door.post(path).content == b"x" * 2**21
     assert_refused(door.post(path), 409, "result_not_stored")
     assert door.shop.runs == 1
@@ -138,11 +144,13 @@ def test_a_key_is_forgotten_after_its_retention(door, clock):
 
 @pytest.mark.parametrize("path", ["/slow", "/stream"])
 def test_a_client_that_hangs_up_does_not_lose_the_outcome(door, path):
+    if door.is_transaction and path == "/stream":
+        pytest.skip("A transaction cannot stream")
     client = door.connect(path)
     assert door.shop.entered.wait(30)
     if path == "/stream":
         client.recv(1000)
-    hang_up(client)
+    hang_up(client, door.host)
     door.shop.gate.set()
     retry = door.post(path)
     assert (retry.is_success, replayed(retry), door.shop.runs) == (True, True, 1)

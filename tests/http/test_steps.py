@@ -1,15 +1,16 @@
-"""A request's steps resume, and its key says what it was: through every middleware."""
+"""A request's steps resume, and its key says what it was: through every guard."""
 
 import httpx
 import pytest
 
 from onceward import current
-from tests.http.checks import assert_refused, assert_replays
+from tests.http.checks import assert_refused, assert_replays, replayed
+from tests.http.guards import MIDDLEWARES, ROUTES
 from tests.http.shop import JSON, Locked
 from tests.support.processes import free_port, python
 
 in_process = pytest.mark.parametrize(
-    "door", ["asgi", "wsgi", "django", "django-async"], indirect=True
+    "door", [name for name in MIDDLEWARES + ROUTES if name != "proxy"], indirect=True
 )
 
 
@@ -61,9 +62,9 @@ def test_work_that_is_half_done_belongs_to_its_request(door, effects):
 
 @in_process
 def test_without_resume_the_failure_is_replayed(door, effects):
-    first = door.post("/checkout")
-    assert_replays(door.post("/checkout"), first)
-    assert (first.headers["x-should-retry"], effects) == ("false", ["charge", "no mail"])
+    first, retry = door.post("/checkout"), door.post("/checkout")
+    assert (first.status_code, retry.status_code, replayed(retry)) == (500, 500, True)
+    assert (retry.headers["x-should-retry"], effects) == ("false", ["charge", "no mail"])
 
 
 @pytest.mark.parametrize("header", ["x-request-id", "traceparent"])

@@ -55,7 +55,8 @@ async def readable(arrival: Arrival, reply: Outcome) -> Outcome:
             (b"access-control-request-method", head.method.encode()),
         ]
         try:
-            headers += grant_in(await arrival.preflight(question))
+            # With no grant here, a CORS middleware further out may yet add one.
+            headers += grant_in(await arrival.preflight(question)) or [_EXPOSED]
         except Exception as error:
             log.warning("The application did not answer a CORS preflight: %r", error)
     return Outcome(reply.status, headers, reply.body)

@@ -198,11 +198,9 @@ class _ViewArrival(DjangoArrival):
 def _in_transaction(
     guard: RouteGuard, arrival: _ViewArrival, connection: object, call: Callable[[], Any]
 ) -> Any:
-    transaction = run_blocking(guard.prepare(arrival))
+    transaction = run_blocking(guard.begin(arrival, connection))
     if isinstance(transaction, Outcome):
         return response_of(transaction)
-    if answer := run_blocking(transaction.begin_patiently(connection)):
-        return response_of(answer)
     arrival.request.META[IN_TRANSACTION] = transaction
     try:
         with Working(transaction.work):

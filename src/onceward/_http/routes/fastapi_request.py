@@ -18,6 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from onceward._base.waiting import run_blocking
 from onceward._core.keys.attempt import guarded
 from onceward._core.keys.outcome import Headers, Outcome
+from onceward._http import cors
 from onceward._http.adapters.asgi_arrival import AsgiArrival, AsgiRecorder
 from onceward._http.asgi_io import send_reply
 from onceward._http.body import Body, chunks_of
@@ -125,8 +126,10 @@ class RoutedRequest:
             await self._route()
             # A duplicate waits out here, where it holds no connection or thread of the application.
             while waiting := self._waiting:
-                self._waiting, self._answer = None, await waiting.wait(since)
-                if self._answer is None:
+                self._waiting = None
+                if refusal := await waiting.wait(since):
+                    self._answer = await cors.readable(self._arrival, refusal)
+                else:
                     self._scope.clear()
                     self._scope.update(unrouted)
                     self._arrival.rewind()
@@ -211,7 +214,7 @@ class RoutedRequest:
             self._waiting = transaction
             self._turn_back(None)
         if answer:
-            self._turn_back(answer)
+            self._turn_back(await cors.readable(self._arrival, answer))
         self._transaction = transaction
         guarded.set(transaction.work)
 

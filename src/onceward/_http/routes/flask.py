@@ -145,11 +145,9 @@ class _FlaskArrival(Arrival):
 def _in_transaction(
     guard: RouteGuard, arrival: _FlaskArrival, connection: object, call: Callable[[], Any]
 ) -> flask.Response:
-    transaction = run_blocking(guard.prepare(arrival))
+    transaction = run_blocking(guard.begin(arrival, connection))
     if isinstance(transaction, Outcome):
         return _response_of(transaction)
-    if answer := run_blocking(transaction.begin_patiently(connection)):
-        return _response_of(answer)
     arrival.request.environ[IN_TRANSACTION] = transaction
 
     @flask.after_this_request

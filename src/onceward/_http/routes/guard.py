@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 from onceward._base.errors import ConfigurationError, OncewardError
 from onceward._core.instance import Onceward, internals
 from onceward._core.keys.outcome import Outcome
+from onceward._http import cors
 from onceward._http.arrival import Arrival
 from onceward._http.policy import HttpPolicy
 from onceward._http.routes.transaction import RequestTransaction
@@ -54,7 +55,7 @@ class RouteGuard:
             key = await self._key_of(arrival)
             request = None if key is None else await self.policy.request_for(arrival, key)
         except OncewardError as error:
-            return self.policy.refusal(error)
+            return await cors.readable(arrival, self.policy.refusal(error))
         if outer := arrival.claimed(None):
             outer.release()
             raise ConfigurationError(
@@ -64,6 +65,14 @@ class RouteGuard:
         if arrival.body is not None:
             arrival.rewind()
         return RequestTransaction(self.once, self.policy, request, self._open)
+
+    async def begin(self, arrival: Arrival, connection: object) -> RequestTransaction | Outcome:
+        """For a blocking view: give the open transaction, or else the replay or refusal to send."""
+        transaction = await self.prepare(arrival)
+        if isinstance(transaction, Outcome):
+            return transaction
+        answer = await transaction.begin_patiently(connection)
+        return await cors.readable(arrival, answer) if answer else transaction
 
     async def pass_through(
         self, arrival: Arrival, outer: RequestTransaction, connection: object
