@@ -31,6 +31,9 @@ _SURELY_A_FRACTION = re.compile(
 )
 #: As Chinese and Japanese keyboards type them.
 _FULL_WIDTH = re.compile("^[\uff0c-\uff0e\uff10-\uff19,.-]+$", re.MULTILINE)
+#: `(2.75)` and `2.75-`, as accountants write them. `(030)` is more likely an area code.
+_AMOUNT = rf"(?!0[0-9])[0-9](?:[0-9.,{_SPACES}]*[0-9])?"
+_NEGATIVE = re.compile(rf"^(?:\({_AMOUNT}\)|{_AMOUNT}-)$", re.MULTILINE)
 _FROM_POINT = str.maketrans("\u2212", "-", f",{_SPACES}")
 _FROM_COMMA = str.maketrans("\u2212,", "-.", f".{_SPACES}")
 
@@ -49,10 +52,13 @@ class Numbers:
     def plain(self, name: str, column: Column, lines: Sequence[int]) -> Column:
         """The column with text such as `1.234,5` or `1 234.5` as `1234.5`."""
         text = "\n".join([cell for cell in column if type(cell) is str])
-        if not text.isascii() and (wide := set(_FULL_WIDTH.findall(text))):
-            narrow = [normalize("NFKC", c) if type(c) is str and c in wide else c for c in column]
-            if narrow != column:
-                return self.plain(name, narrow, lines)
+        respelled = {cell: f"-{cell.strip('()-')}" for cell in _NEGATIVE.findall(text)}
+        if not text.isascii():
+            respelled |= {cell: normalize("NFKC", cell) for cell in _FULL_WIDTH.findall(text)}
+        if respelled:
+            cells = [respelled.get(cell, cell) if type(cell) is str else cell for cell in column]
+            if cells != column:
+                return self.plain(name, cells, lines)
         if self._may_group_with_points and _SURELY_A_FRACTION.search(text):
             self._columns_with_fractions.add(name)
         if not (unusual := set(_UNUSUAL.findall(text))):
