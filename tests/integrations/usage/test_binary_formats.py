@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import math
 import sys
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -74,9 +75,37 @@ def test_a_parquet_file_from_duckdb(tmp_path):
     assert "--timezone" in read(content, map=["transaction_id=id"])[2][1]
 
 
-def test_an_infinity_is_not_taken_for_an_empty_cell():
-    with pytest.raises(InvalidInput, match="'gb' holds an infinity"):
-        read(parquet(gb=[float("inf")]))
+@pytest.mark.parametrize("type", [pa.binary(), pa.large_binary(), pa.binary(4), pa.string_view()])
+def test_text_that_is_not_marked_as_text_is_read_as_text(type):
+    content = parquet(customer_id=pa.array([b"acme"], type))
+    assert read(content)[0] == [event("a", at=AT)]
+
+
+def test_nested_values_are_as_exact_as_columns():
+    fields = {"gb": pa.float32(), "at": pa.timestamp("ns", "UTC"), "tags": pa.list_(pa.binary())}
+    values = {"gb": 0.1, "at": 1798882200_000000_001, "tags": [b"a"]}
+    [one] = read(parquet(properties=pa.array([values], pa.struct(fields))))[0]
+    assert one["properties"] == {"gb": Decimal("0.1"), "at": AT, "tags": ["a"]}
+
+
+def test_a_warehouses_capitals_mean_what_they_do_in_csv():
+    file = io.BytesIO()
+    cells = [["a"], ["acme"], ["api_call"], [AT], [2]]
+    pq.write_table(pa.table(cells, [name.upper() for name in HEADER]), file)
+    assert read(file.getvalue())[0] == [event("a", at=AT, gb=2)]
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        (math.inf, "holds an infinity"),
+        ({"n": [math.inf]}, "holds an infinity"),
+        (b"\xff", ".*UTF8"),
+    ],
+)
+def test_a_value_that_json_cannot_hold_is_not_taken_for_another(value, cause):
+    with pytest.raises(InvalidInput, match=f"'gb' {cause}"):
+        read(parquet(gb=[value]))
 
 
 def test_a_workbook_gives_what_its_cells_show():

@@ -69,7 +69,7 @@ class Layout:
     """Whatever is not one of the event's own fields is a property, so that nothing is dropped."""
 
     def __init__(self, names: Sequence[str], sources: Mapping[str, str], *, typed: bool) -> None:
-        """People `typed` the names of a spreadsheet's columns, so capitals may be only style."""
+        """In `typed` names, as a table's columns have, capitals may be only style."""
         self.names = names
         self._sources = sources
         self._spellings = list(map(_spelling, names))

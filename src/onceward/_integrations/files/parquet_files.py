@@ -20,6 +20,8 @@ from onceward._integrations.files.table import Table
 _ROW_GROUP_BYTES = 32 * 1024 * 1024
 _TYPES: dict[str, Any] = dict.fromkeys([*REQUIRED, MATCHED, PROPERTIES], pa.string())
 _SCHEMA = pa.schema(_TYPES | {"timestamp": pa.timestamp("us", "UTC")})
+#: Some writers do not mark their strings as text.
+_TEXTS = (pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary(), pa.binary_view())
 
 _values = jsontext.Reader(list[Any])
 
@@ -29,7 +31,7 @@ def read_parquet(file: IO[bytes], sources: Mapping[str, str]) -> Iterator[Parsed
         parquet = pq.ParquetFile(file, buffer_size=BLOCK_CHARS, pre_buffer=False)
         # pandas saves a frame's row numbers under such a name.
         names = [name for name in parquet.schema_arrow.names if not name.startswith("__index_")]
-        layout = Layout(names, sources, typed=False)
+        layout = Layout(names, sources, typed=True)
         layout.check_header()
         row = 1
         for batch in parquet.iter_batches(MAX_BATCH // 5, columns=names):
@@ -50,24 +52,46 @@ def _bounded(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 
 
 def _as_json_values(name: str, array: Any) -> Column:
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    if pa.types.is_binary(array.type):  # Older writers do not mark their strings as text.
-        array = array.cast(pa.string())
-    if pa.types.is_string(array.type) or pa.types.is_integer(array.type):
-        return array.to_pylist()  # type: ignore[no-any-return]
-    if pa.types.is_floating(array.type):
-        if pc.any(pc.is_inf(array)).as_py():
+    try:
+        if _has_infinity(array):
             raise InvalidInput(f"The column {name!r:.60} holds an infinity, which is no quantity.")
         # Through text, or a 32-bit 0.1 would become 0.10000000149.
-        array = array.cast(pa.string()).cast(pa.float64())
-    elif pa.types.is_timestamp(array.type):
-        array = array.cast(pa.timestamp("us", array.type.tz and "UTC"), safe=False)
-    # NaN, which is how pandas writes a missing number, becomes null here.
-    try:
-        return _values.parse(jsontext.encode(array.to_pylist(maps_as_pydicts="strict")))
+        for target in [_readable(array.type, floats) for floats in (pa.string(), pa.float64())]:
+            array = array.cast(options=pc.CastOptions(target, allow_time_truncate=True))
+        values: list[Any] = array.to_pylist(maps_as_pydicts="strict")
+        if pa.types.is_string(array.type) or pa.types.is_integer(array.type):
+            return values
+        # NaN, which is how pandas writes a missing number, becomes null here.
+        return _values.parse(jsontext.encode(values))
+    except InvalidInput:
+        raise
     except (TypeError, ValueError, KeyError) as error:
         raise InvalidInput(f"The column {name!r:.60} cannot be held in JSON: {error}") from None
+
+
+def _readable(type: Any, floats: Any) -> Any:
+    """The nearest type whose values Python and JSON hold rightly, at every depth."""
+    if pa.types.is_dictionary(type):
+        return _readable(type.value_type, floats)
+    if pa.types.is_struct(type):
+        return pa.struct([field.with_type(_readable(field.type, floats)) for field in type])
+    if pa.types.is_map(type):
+        return pa.map_(_readable(type.key_type, floats), _readable(type.item_type, floats))
+    if isinstance(type, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        return pa.large_list(_readable(type.value_type, floats))
+    if pa.types.is_timestamp(type):
+        return pa.timestamp("us", type.tz and "UTC")
+    if type in _TEXTS or pa.types.is_fixed_size_binary(type):
+        return pa.string()
+    return floats if type in (pa.float16(), pa.float32()) else type
+
+
+def _has_infinity(array: Any) -> bool:
+    if pa.types.is_struct(array.type):
+        return any(map(_has_infinity, array.flatten()))
+    if pa.types.is_nested(array.type):
+        return _has_infinity(array.values)
+    return pa.types.is_floating(array.type) and bool(pc.any(pc.is_inf(array)).as_py())
 
 
 def write_parquet(pages: Iterable[Sequence[Any]], file: IO[bytes]) -> None:
