@@ -60,6 +60,7 @@ def test_a_letter_goes_when_its_event_comes_by_another_way(once, clock):
     deliver(once, track("a"), track("b"))
     once.events.ingest([event("a")])
     assert [letter.id for letter in once.events.dead_letters()] == ["b"]
+    assert once.status().attention.dead_letters == 1
 
     once.sweep()
     clock.advance(40 * 86400)  # The id is forgotten now, so the letter must really have gone.

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from onceward import ConfigurationError, NotFound
+from onceward._integrations.prometheus import exposition
 from tests.integrations.usage.events import NOON, event, ids
 from tests.integrations.usage.vendor import forward
 from tests.support.processes import eventually, python
@@ -102,6 +103,9 @@ def test_an_event_that_always_fails_is_shown_and_can_be_set_aside(url, once, ven
             [stalled] = eventually(lambda: [one for one in once.events.consumers() if one.stall])
             assert (stalled.cursor, stalled.stall.transaction_id) == ("170", "170")
             assert "answered 500" in events_cli("consumers", "--store", url).stdout
+            assert once.status().attention.stalled_consumers == 1
+            labels = f'{{consumer="{stalled.name}",org="default"}}'
+            assert f"onceward_consumer_stalled{labels} 1.0" in exposition(once).decode()
 
             events_cli("set-aside", stalled.name, "--why", "It breaks them", "--store", url)
             assert running.result(60) == (249, 0)
@@ -112,6 +116,8 @@ def test_an_event_that_always_fails_is_shown_and_can_be_set_aside(url, once, ven
         str(n) for n in range(250) if n != 170
     ]
     assert [json.loads(letter.body) for letter in once.events.dead_letters()] == [event(170)]
+    assert once.status().attention.stalled_consumers == 0
+    assert f"onceward_consumer_stalled{labels} 0.0" in exposition(once).decode()
     assert once.changes.list("170")[0].action == "consumer.set_aside"
     with pytest.raises(NotFound):
         once.events.set_aside(stalled.name, why="Once more")

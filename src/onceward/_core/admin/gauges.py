@@ -16,6 +16,7 @@ DESCRIPTIONS = {
     "onceward_failed_jobs": "Jobs that failed in the last 24 hours, counted up to 1,000.",
     "onceward_dead_letters": "Events that were refused and are kept, counted up to 100,000.",
     "onceward_consumer_lag_events": "Events that were accepted after a named consumer's cursor.",
+    "onceward_consumer_stalled": "1 while a forwarder keeps failing to send its next event.",
 }
 _MOST_FAILED_JOBS = 1000
 _MOST_DEAD_LETTERS = 100_000
@@ -29,7 +30,7 @@ def gauges_of(tx: Transaction, org: str, jobs: Jobs | None) -> list[Metric]:
         "onceward_oldest_unknown_key_seconds": _oldest_unknown_ms(tx, org) / 1000,
         "onceward_running_keys": tx.keys.count(org, "running"),
     }
-    lags = []
+    of_consumers = []
     if jobs:
         depth = within(tx, jobs.depth)
         levels["onceward_queue_depth"] = depth.queued
@@ -37,12 +38,12 @@ def gauges_of(tx: Transaction, org: str, jobs: Jobs | None) -> list[Metric]:
         levels["onceward_outbox_depth"] = depth.outbox
         levels["onceward_failed_jobs"] = within(tx, jobs.count_failed, _MOST_FAILED_JOBS)
         levels["onceward_dead_letters"] = tx.dead_letters.count(org, _MOST_DEAD_LETTERS)
-        head = tx.events.head(org)
-        lags = [
-            Metric("onceward_consumer_lag_events", head - position, {"org": org, "consumer": name})
-            for name, position, _ in tx.consumers.all(org)
-        ]
-    return [*(Metric(name, level, {"org": org}) for name, level in levels.items()), *lags]
+        head, stalls = tx.events.head(org), dict(tx.consumers.stalls(org))
+        for name, position, _ in tx.consumers.all(org):
+            labels = {"org": org, "consumer": name}
+            of_consumers.append(Metric("onceward_consumer_lag_events", head - position, labels))
+            of_consumers.append(Metric("onceward_consumer_stalled", int(name in stalls), labels))
+    return [*(Metric(name, level, {"org": org}) for name, level in levels.items()), *of_consumers]
 
 
 def _oldest_unknown_ms(tx: Transaction, org: str) -> int:

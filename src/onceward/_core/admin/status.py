@@ -6,6 +6,7 @@ from msgspec import Struct
 from onceward._base.times import DAY_MS, from_ms
 from onceward._core.admin.gauges import gauges_of
 from onceward._core.admin.key_listing import STATES
+from onceward._core.events.dead_letters import count_letters
 from onceward._core.events.totalling import advance_a_little
 from onceward._core.jobs.registry import Jobs
 from onceward._core.mechanism import DEFAULT_ORG, within
@@ -42,6 +43,8 @@ class Attention(Struct):
     unmatched_events: int | None = None
     #: Duplicates that differed from their first copy, in the last 24 hours.
     conflicting_events: int | None = None
+    #: Forwarders that keep failing to send their next event.
+    stalled_consumers: int | None = None
 
 
 class Status(Struct):
@@ -95,7 +98,8 @@ class Inspector:
                 discards = within(tx, self._jobs.discards, limit=_MOST_OTHERS)
                 found.discarded_job_requests = sum(d.create_time > since for d in discards)
                 found.failed_jobs = within(tx, self._jobs.count_failed, _MOST_OTHERS)
-                found.dead_letters = tx.dead_letters.count(org, _MOST_OTHERS)
+                found.dead_letters = count_letters(tx, org, _MOST_OTHERS)
+                found.stalled_consumers = len(tx.consumers.stalls(org))
                 found.conflicting_events = tx.events.conflicts.count(org, tx.now - DAY_MS)
                 found.unmatched_events = tx.events.totals.count_unmatched(org, "")
             return found
