@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -159,7 +160,7 @@ class Store:
         _actions.set(actions)
         try:
             self._notice_restore()
-            self._mind_encryption(group[0].command.mode)
+            self._check_keys()
             if len(group) == 1:
                 self._run_alone(group[0])
             else:
@@ -175,6 +176,9 @@ class Store:
                 for request in group[1:]:  # An exception each, since raising changes its traceback.
                     request.result = type(error)(*error.args)
                 return True
+        # Not sooner, or a command that only looks would lock every other process out of the store.
+        if self.cipher.has_encrypted and group[0].command.mode is not Mode.READ:
+            self._register_key()
         for action in actions:
             action()
         now = time.monotonic()
@@ -191,14 +195,16 @@ class Store:
             self._clock_skew = skew
             self.backend.close()
 
-    def _mind_encryption(self, mode: Mode) -> None:
+    def _check_keys(self) -> None:
         if not self._has_the_keys:
             self._run(Mode.READ, check_keys)
             self._has_the_keys = True
-        # Not sooner, or a command that only looks would lock every other process out of the store.
-        if self.cipher.has_encrypted and not self._has_registered and mode is not Mode.READ:
-            self._run(Mode.ALONE, register_key)
-            self._has_registered = True
+
+    def _register_key(self) -> None:
+        if not self._has_registered:
+            with suppress(Exception):  # The work has committed. The next write tries again.
+                self._run(Mode.ALONE, register_key)
+                self._has_registered = True
 
     def _run_alone(self, request: Request) -> None:
         def apply(tx: Transaction) -> None:
