@@ -49,8 +49,10 @@ def test_a_command_that_cannot_work_says_why(cli, tmp_path):
     (tmp_path / "app.py").write_text(
         "from onceward import Onceward\n"
         "repository = Onceward('sqlite:///own.db').jobs.repository('r')\n"
+        "encrypted = Onceward(encryption_keys=['k' * 32]).jobs.repository('r')\n"
     )
     causes = {
+        ("serve", "--jobs", "app:encrypted"): "other encryption keys",
         ("worker", "app.py"): "MODULE:ATTR",
         ("worker", "nowhere:repository"): "no module nowhere",
         ("worker", "app:Onceward"): "not a repository",

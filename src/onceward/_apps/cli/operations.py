@@ -113,7 +113,9 @@ def console(store: StoreUrl = DEFAULT_URL, host: Host = "127.0.0.1", port: Port 
         token = f"ow_{secrets.token_urlsafe(32)}"
         print_line(f"Sign in with this token, which lasts until the console stops: {token}")
     print_line(f"The console is at {address(host, port)}/console")
-    os.environ[SETTINGS_VARIABLE] = msgspec.json.encode(Settings(url=store, token=token)).decode()
+    scraper = os.environ.get("ONCEWARD_METRICS_TOKEN") or None
+    settings = Settings(url=store, token=token, metrics_token=scraper)
+    os.environ[SETTINGS_VARIABLE] = msgspec.json.encode(settings).decode()
     listen("onceward._apps.server.console_worker:application", host, port, workers=1)
 
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 
 from onceward._apps.server.settings import JobSettings, Settings
+from onceward._base.errors import ConfigurationError
 from onceward._core.instance import Onceward, internals
 from onceward._core.jobs.loading import check_same_store, load_repository
 from onceward._core.jobs.repository import Repository, stored_of
@@ -59,6 +60,11 @@ def _repositories(once: Onceward, settings: Settings) -> list[Repository]:
         loaded = load_repository(target, settings.url)
         check_same_store(loaded, internals(once).store.backend.location)
         theirs = stored_of(loaded)
+        if theirs.key_ids != internals(once).store.cipher.key_ids:
+            raise ConfigurationError(
+                f"{target} has other encryption keys than the server. "
+                "Give both their keys in ONCEWARD_ENCRYPTION_KEYS."
+            )
         own = once.org(theirs.org).jobs.repository(loaded.id)
         stored_of(own).handlers |= theirs.handlers
         declared = theirs.declaration

@@ -32,6 +32,7 @@ class StoredRepository:
         self.org = org
         self.id = check_name("A repository's id", id)
         self.location = store.backend.location
+        self.key_ids = store.cipher.key_ids
         self.handlers: dict[str, Handler] = {}
         self.declaration = Declaration(None, None, None, {})
         self._store = store
