@@ -46,6 +46,7 @@ _ENCRYPTED = {
     "day_totals": _whole("day_totals", "org, name, day, known_at, through"),
     "conflicts": _whole("conflicts", "org, identity"),
     "dead_letters": _whole("dead_letters", "org, identity"),
+    "consumers": _whole("consumers", "org, name", "stall"),
     "customers": _whole("customers", "org, id"),
     "resources": _whole("resources", "org, id"),
     "resource_parts": _whole("resource_parts", "org, id, name"),

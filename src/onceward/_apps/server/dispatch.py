@@ -12,6 +12,7 @@ from onceward._apps.server.call import Call
 from onceward._apps.server.settings import Settings
 from onceward._base.errors import OncewardError
 from onceward._core.instance import Onceward, internals
+from onceward._core.keys.details import Details
 from onceward._core.keys.outcome import Outcome
 from onceward._core.keys.policy import KeyPolicy
 from onceward._core.keys.request import KeyRequest
@@ -68,7 +69,8 @@ class Dispatcher:
         if (key := call.head.key()) is None:
             result = await internals(once).store.submit(work.command, work.item, work.rows)
             return _committed(work, result, work.render(result))
-        request = KeyRequest(("server", "", key), await call.fingerprint())
+        details = Details(method=self._endpoint.method, path=self._endpoint.path)
+        request = KeyRequest(("server", "", key), await call.fingerprint(), details=details)
         ran = await run_once(
             internals(once).engine, internals(once).store, request, self._policy, work
         )

@@ -12,17 +12,21 @@ from msgspec import Struct
 
 from onceward._base import jsontext
 from onceward._core import audit
+from onceward._core.admin.key_listing import KeyQuery, scan_keys
 from onceward._core.events.day_totals import DayTotals, total_in
 from onceward._core.events.dead_letters import DeadLetter, letter_of
 from onceward._core.events.model import MAX_NAME_LENGTH
 from onceward._core.events.ownership import names_of
 from onceward._core.events.stored import Span, Stored, decode_stored, joined, page_in
+from onceward._core.keys.erasure import erase_key
 from onceward._core.mechanism import check_text
 from onceward._store.contract import Transaction
 from onceward._store.store import Store
 from onceward._store.tables.events import Chunk
 from onceward._store.tables.totals import WHOLE_ORG
 
+#: The server's one endpoint whose reply, which a key may store, holds events.
+SEARCH_PATH = "/v1/events/search"
 _ROWS = 200
 _ALL_DAYS = 0, 2**31
 _PAST_EVERY_NUMBER = 2**63 - 1
@@ -63,6 +67,9 @@ class Eraser:
                 break
         self._erased.conflicts = await store.write(self._erase_conflicts)
         await self._erase_letters()
+        async for _, row in scan_keys(store, org, KeyQuery(operation=SEARCH_PATH)):
+            if row:
+                await store.write(partial(self._erase_search, row.id))
         return self._erased
 
     def _spans(self, done: int, tx: Transaction) -> tuple[list[Span], int]:
@@ -123,6 +130,11 @@ class Eraser:
     def _erase_conflicts(self, tx: Transaction) -> int:
         tx.events.head(self._org, lock=True)
         return tx.events.conflicts.delete_for(self._org, self._names)
+
+    def _erase_search(self, id: bytes, tx: Transaction) -> None:
+        reply = (record := tx.keys.get(id)) and record.outcome
+        if reply and any(b'"customer_id":' + jsontext.encode(n) in reply for n in self._names):
+            erase_key(tx, self._org, id)
 
     async def _erase_letters(self) -> None:
         def look(before: int, tx: Transaction) -> tuple[list[int], int]:

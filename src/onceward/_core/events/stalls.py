@@ -8,6 +8,7 @@ import msgspec
 from onceward._base import jsontext
 from onceward._core.events.dead_letters import DeadLetter
 from onceward._core.events.model import Event, FeedEvent, Stall
+from onceward._store.cipher import place_of
 from onceward._store.contract import Transaction
 
 _STRICT_TIME = re.compile(r".{10}T[0-9:.]+(Z|[+-][0-9]{2}:[0-9]{2})")
@@ -15,7 +16,10 @@ _decode = msgspec.json.Decoder(Stall).decode
 
 
 def stalls_of(tx: Transaction, org: str) -> dict[str, Stall]:
-    return {name: _decode(stall) for name, stall in tx.consumers.stalls(org)}
+    return {
+        name: _decode(tx.cipher.decrypt(stall, place_of("consumers", org, name)))
+        for name, stall in tx.consumers.stalls(org)
+    }
 
 
 def note_stall(tx: Transaction, org: str, consumer: str, cursor: str, stall: Stall) -> None:
@@ -23,7 +27,9 @@ def note_stall(tx: Transaction, org: str, consumer: str, cursor: str, stall: Sta
     if str(tx.consumers.lock(org, consumer)) == cursor:
         if earlier := stalls_of(tx, org).get(consumer):
             stall = msgspec.structs.replace(stall, since=earlier.since)
-        tx.consumers.stall(org, consumer, msgspec.json.encode(stall))
+        # The receiver's answer may quote the event.
+        hidden = tx.cipher.encrypt(msgspec.json.encode(stall), place_of("consumers", org, consumer))
+        tx.consumers.stall(org, consumer, hidden)
 
 
 def as_sent(event: FeedEvent) -> Event:

@@ -15,7 +15,8 @@ from onceward._store.tables.jobs import (
     ResponseRecord,
 )
 
-_PER_PASS = 500
+#: Each costs two reads, for its steps, while the repository is locked.
+_PER_PASS = 100
 _NO_PAYLOAD = Raw(b"{}")
 #: The reasons whose text may quote the payload or the result.
 _QUOTING = ("JobRejectReason", "JobResultNotStoredReason")
@@ -28,13 +29,13 @@ def erase(ledger: Ledger, id: str) -> tuple[JobRecord, bool]:
         raise Refusal(JobStateError(f"Job {id} is processing. Erase it once it has ended."))
     if job.ended_at is None:
         lifecycle.cancel(ledger, id)
-    erase_steps(ledger.tx, ledger.repository.org, ledger.repository.id, id)
     return job, _empty(ledger, job)
 
 
 def _empty(ledger: Ledger, job: JobRecord) -> bool:
     if job.erased_at is not None:
         return False
+    erase_steps(ledger.tx, ledger.repository.org, ledger.repository.id, job.id)
     job.payload, job.result, job.differences, job.erased_at = _NO_PAYLOAD, NULL, None, ledger.now
     if job.reason and job.reason[0] in _QUOTING:
         job.reason = (job.reason[0], "Its cause was erased.")

@@ -11,6 +11,7 @@ _PRIMARY_KEYS = {
     **dict.fromkeys(["conflicts", "dead_letters"], "org, number"),
     **dict.fromkeys(["customers", "resources"], "id, org"),
     "resource_parts": "id, name, org",
+    "consumers": "org, name",
     "jobs": "name",
 }
 

@@ -10,6 +10,7 @@ from onceward._store.tables.contents import Rekeyed
 
 _SCAN = Script("scan_contents", using=("now", "records"))
 _SWAP = Script("swap_contents", using=("now", "records"))
+_CHANGES = Script("count_changes")
 
 
 class RedisContents:
@@ -34,4 +35,4 @@ class RedisContents:
         return Rekeyed(changed, (number, cursor) if number < len(self._shards.all) else None)
 
     def count_rows(self, table: str) -> int | None:
-        return None
+        return self._shards.call(_CHANGES, self._shards.all[0]) if table == "changes" else None

@@ -11,7 +11,9 @@ _WITHOUT_ROWID = ("customer_names", "event_counts", "voids", "repositories")
 
 class SqliteContents(SqlContents):
     prefix, mark = "onceward_", "?"
-    orders = {"claims": "id"} | dict.fromkeys(_IN_ORDER_OF_INSERTION, "rowid")
+    orders = {"claims": "id", "consumers": "org, name"} | dict.fromkeys(
+        _IN_ORDER_OF_INSERTION, "rowid"
+    )
 
     def count_rows(self, table: str) -> int | None:
         if (count := self._count_some(table)) < EXACTLY_COUNTED:

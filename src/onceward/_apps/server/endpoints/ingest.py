@@ -10,6 +10,7 @@ from onceward._apps.server.call import Call
 from onceward._base.errors import InvalidInput
 from onceward._base.fingerprint import digest
 from onceward._core.events.batch import Batch
+from onceward._core.events.erasure import SEARCH_PATH
 from onceward._core.events.model import Event, IngestResult, TransactionId
 from onceward._core.events.window import INGEST, count_ingested
 from onceward._core.instance import internals
@@ -35,7 +36,7 @@ class SearchEvents(Struct):
     transaction_ids: list[TransactionId] = field(name="transactionIds")
 
 
-@api.post("/v1/events/search", SearchEvents, writes=False, scope="read")
+@api.post(SEARCH_PATH, SearchEvents, writes=False, scope="read")
 def search_events(call: Call, tx: Transaction, body: SearchEvents) -> object:
     """Find the events of the last 34 days that have these ids."""
     once = call.once
