@@ -9,12 +9,11 @@ from starlette.types import Receive, Scope, Send
 
 from onceward._core.keys.outcome import Outcome
 from onceward._http import body as bodies
-from onceward._http.head import Head, lowered
+from onceward._http.head import Head
 
 
 def head_of(scope: Scope) -> Head:
-    headers = lowered(scope["headers"])
-    return Head(scope["method"], scope["path"], scope.get("query_string", b""), headers)
+    return Head(scope["method"], scope["path"], scope.get("query_string", b""), [*scope["headers"]])
 
 
 async def read_chunk(receive: Receive) -> tuple[bytes, bool]:

@@ -3,15 +3,12 @@
 import gzip
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
-from typing import IO, Any, TypeVar, cast
+from typing import IO, cast
 
 from onceward._base.errors import InvalidInput, StoreUnavailable, TooLarge, UploadStalled
-from onceward._base.waiting import is_blocking
-
-R = TypeVar("R")
 
 #: Work on a larger body is done off the event loop.
 INLINE_BYTES = 128 * 1024
@@ -98,11 +95,3 @@ class Body:
 def chunks_of(file: IO[bytes]) -> Iterator[bytes]:
     while chunk := file.read(CHUNK_BYTES):
         yield chunk
-
-
-async def off_loop(work: Callable[..., R], *arguments: Any) -> R:
-    if is_blocking():
-        return work(*arguments)
-    import asyncio  # Slow to load, and blocking programs never need it.
-
-    return await asyncio.to_thread(work, *arguments)

@@ -30,7 +30,10 @@ def asgi_may_clean_up(scope: Mapping[str, Any], root_path: str) -> bool:
     route = getattr(scope.get("route"), "app", None)
     if scope.get("root_path", "") != root_path or not _is_frameworks(route):
         return True
-    return any(getattr(scope[n], "_exit_callbacks", True) for n in _EXIT_STACKS if n in scope)
+    for name in _EXIT_STACKS:
+        if name in scope and getattr(scope[name], "_exit_callbacks", True):
+            return True
+    return False
 
 
 def wsgi_may_clean_up(chunks: Iterable[bytes]) -> bool:

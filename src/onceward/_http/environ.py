@@ -16,18 +16,20 @@ TextHeaders = list[tuple[str, str]]
 
 def head_of(environ: Mapping[str, Any], method: str, path: str) -> Head:
     headers = [
-        (name, _raw(str(value)))
-        for variable, value in environ.items()
-        if (name := _header_name(variable))
+        (name, str(environ[variable]).encode("latin-1", "backslashreplace"))
+        for variable, name in _header_names(*environ).items()
     ]
     return Head(method, path, _raw(environ.get("QUERY_STRING", "")), headers)
 
 
-@lru_cache(maxsize=512)
-def _header_name(variable: str) -> bytes | None:
-    if variable.startswith("HTTP_") or variable in ("CONTENT_TYPE", "CONTENT_LENGTH"):
-        return _raw(variable.removeprefix("HTTP_").replace("_", "-").lower())
-    return None
+@lru_cache(maxsize=128)
+def _header_names(*variables: str) -> dict[str, bytes]:
+    """By variable. A client sends the same ones with every request."""
+    return {
+        variable: _raw(variable.removeprefix("HTTP_").replace("_", "-").lower())
+        for variable in variables
+        if variable.startswith("HTTP_") or variable in ("CONTENT_TYPE", "CONTENT_LENGTH")
+    }
 
 
 def _raw(text: str) -> bytes:
@@ -58,7 +60,8 @@ def environ_of(headers: Headers) -> dict[str, str]:
 
 def as_preflight(environ: Mapping[str, Any], headers: Headers) -> dict[str, Any]:
     """An OPTIONS request to the same place, with no body and only these headers."""
-    kept = {name: value for name, value in environ.items() if not _header_name(name)}
+    dropped = _header_names(*environ)
+    kept = {name: value for name, value in environ.items() if name not in dropped}
     return kept | environ_of(headers) | {"REQUEST_METHOD": "OPTIONS", "wsgi.input": BytesIO()}
 
 

@@ -5,8 +5,8 @@ respelled, but never mistakes one request for another.
 """
 
 import threading
-from collections.abc import Callable
 from contextlib import closing
+from functools import lru_cache
 from hashlib import blake2b
 from operator import itemgetter
 from urllib.parse import parse_qsl
@@ -65,26 +65,30 @@ def _zipped_content(content_type: bytes, body: Body) -> object:
 
 
 def _content(content_type: bytes, body: Body) -> object:
-    media_type = content_type.partition(b";")[0].strip().lower()
+    kind = _kind_of(content_type)
     try:
-        if media_type.startswith(b"multipart/"):
-            return "parts", _parts(content_type, body)
-        if body.size <= MAX_PARSED_BYTES:
-            if not media_type or media_type.endswith((b"/json", b"+json")):
-                return "json", _parsed(canonical_json, body)
-            if media_type == b"application/x-www-form-urlencoded":
-                return "form", _parsed(_fields, body)
+        if kind == "parts":
+            return kind, _parts(content_type, body)
+        if kind and body.size <= MAX_PARSED_BYTES:
+            parse = canonical_json if kind == "json" else _fields
+            if body.size <= _LARGE_BYTES:
+                return kind, parse(body.read())
+            notice_fork()
+            with _turn.lock:
+                return kind, parse(body.read())
     except ValueError:
         pass
     return "bytes", _hash(body)
 
 
-def _parsed(parse: Callable[[bytes], object], body: Body) -> object:
-    if body.size <= _LARGE_BYTES:
-        return parse(body.read())
-    notice_fork()
-    with _turn.lock:
-        return parse(body.read())
+@lru_cache(maxsize=32)
+def _kind_of(content_type: bytes) -> str | None:
+    media_type = content_type.partition(b";")[0].strip().lower()
+    if media_type.startswith(b"multipart/"):
+        return "parts"
+    if not media_type or media_type.endswith((b"/json", b"+json")):
+        return "json"
+    return "form" if media_type == b"application/x-www-form-urlencoded" else None
 
 
 def _hash(body: Body) -> bytes:

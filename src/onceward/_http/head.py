@@ -1,7 +1,7 @@
 """A request's line and headers, and the key in them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from onceward._base.errors import InvalidInput
 from onceward._core.keys.outcome import Headers
@@ -34,38 +34,33 @@ class MissingKey(InvalidInput):
     code = "idempotency_key_missing"
 
 
-def lowered(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
-    """The headers, named in lower case. They nearly always are, and looking is cheaper."""
-    listed = list(headers)
-    if b"".join(dict(listed)).islower():
-        return listed
-    return [(name.lower(), value) for name, value in listed]
+def lowered(headers: Headers) -> Headers:
+    return [(name.lower(), value) for name, value in headers]
 
 
 class Head:
     """A request without its body. Header names are in lower case, and the path is decoded."""
 
-    __slots__ = ("headers", "last", "method", "path", "query")
+    __slots__ = ("headers", "joined", "last", "method", "path", "query")
 
     def __init__(self, method: str, path: str, query: bytes, headers: Headers) -> None:
+        last = dict(headers)
+        if not b"".join(last).islower():
+            last = dict(headers := lowered(headers))
         self.method = method
         self.path = path
         self.query = query
         self.headers = headers
         #: The last value of each header.
-        self.last = dict(headers)
-
-    def joined(self, name: bytes) -> bytes:
-        """All lines of a header as one, as WSGI servers and some gateways give them."""
-        if len(self.last) == len(self.headers):
-            return self.last[name]
-        return b",".join(value for each, value in self.headers if each == name)
+        self.last = last
+        #: All lines of each header as one, as WSGI servers and some gateways give them.
+        self.joined = last if len(last) == len(headers) else _joined(headers)
 
     def key(self, names: Sequence[bytes] = (b"idempotency-key",)) -> str | None:
         """The key in the first of these headers that was sent, however it is spelled."""
         for name in names:
-            if name in self.last:
-                return _parse_key(name, self.joined(name))
+            if name in self.joined:
+                return _parse_key(name, self.joined[name])
         return None
 
     def declared_length(self) -> int:
@@ -78,6 +73,13 @@ class Head:
             if name in self.last:
                 return self.last[name][:_MAX_REQUEST_ID_BYTES].decode(errors="replace")
         return None
+
+
+def _joined(headers: Headers) -> dict[bytes, bytes]:
+    lines: dict[bytes, list[bytes]] = {}
+    for name, value in headers:
+        lines.setdefault(name, []).append(value)
+    return {name: b",".join(values) for name, values in lines.items()}
 
 
 def check_key(key: str) -> str:

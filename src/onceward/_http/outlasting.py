@@ -20,13 +20,22 @@ class Outlasting:
         #: Where the handler is known to be async, so that the cost of a task can be saved.
         self._async_routes: set[tuple[str, str]] = set()
 
-    async def run(
+    def run(
         self, request: Coroutine[Any, Any, None], scope: Scope, forget_client: Callable[[], None]
-    ) -> None:
-        """Run it in a task of its own, and pass back what it sets in its context."""
+    ) -> Coroutine[Any, Any, None]:
         route = scope["method"], scope["path"]
         if route in self._async_routes:
-            return await request
+            return request
+        return self._run_apart(request, route, scope, forget_client)
+
+    async def _run_apart(
+        self,
+        request: Coroutine[Any, Any, None],
+        route: tuple[str, str],
+        scope: Scope,
+        forget_client: Callable[[], None],
+    ) -> None:
+        """Run it in a task of its own, and pass back what it sets in its context."""
         context = copy_context()
         work = asyncio.create_task(request, context=context)
         try:
@@ -48,7 +57,6 @@ class Outlasting:
             if len(self._async_routes) >= _MAX_ASYNC_ROUTES:
                 self._async_routes.clear()
             self._async_routes.add(route)
-        return None
 
     def _outlasted(self, work: asyncio.Task[None]) -> None:
         self._tasks.discard(work)

@@ -15,6 +15,7 @@ from onceward._base.errors import (
     OutcomeUnknown,
 )
 from onceward._base.fingerprint import canonical_value, digest
+from onceward._base.waiting import off_the_loop
 from onceward._core.instance import Onceward, internals
 from onceward._core.keys.attempt import RERUN, Attempt, Guarded
 from onceward._core.keys.details import Details
@@ -23,7 +24,7 @@ from onceward._core.keys.policy import KeyOptions, KeyPolicy
 from onceward._core.keys.request import KeyRequest
 from onceward._http import cors, options
 from onceward._http.arrival import Arrival
-from onceward._http.body import INLINE_BYTES, Body, off_loop
+from onceward._http.body import INLINE_BYTES, Body
 from onceward._http.fingerprint import fingerprint
 from onceward._http.head import KEY_HEADER, InvalidKey, MissingKey, check_key
 from onceward._http.options import Callback, RetryOn
@@ -122,8 +123,22 @@ class HttpPolicy:
 
         It runs into the recording, or as plain guarded work if this guard has claimed nothing.
         """
+        admitted: Outcome | Recording | Guarded
         try:
-            admitted = await self._admit(arrival)
+            key = await self.key_of(arrival)
+            if claimed := arrival.claimed(key):
+                admitted = claimed
+            elif key is None:  # Handlers may call current() either way, and need no second path.
+                admitted = Guarded(None, os.urandom(16))
+            else:
+                request = await self.request_for(arrival, key)
+                begun = await self._engine.begin(request, self.keys, self.names_callers)
+                if not isinstance(begun, Attempt):
+                    admitted = replay(begun, self.replies.error_format)
+                elif begun.recovering or begun.claim.has_namesake:
+                    admitted = await self._check_earlier(arrival, Recording(begun, self.replies))
+                else:
+                    admitted = Recording(begun, self.replies)
         except OncewardError as error:
             admitted = self.refusal(error)
         if isinstance(admitted, Outcome):
@@ -131,29 +146,6 @@ class HttpPolicy:
         if arrival.body is not None:
             arrival.rewind()
         return admitted
-
-    async def _admit(self, arrival: Arrival) -> Outcome | Recording | Guarded:
-        key = await self.key_of(arrival)
-        if claimed := arrival.claimed(key):
-            return claimed
-        if key is None:  # Handlers may call current() either way, and need no second path.
-            return Guarded(None, os.urandom(16))
-        request = await self.request_for(arrival, key)
-        begun = await self._engine.begin(request, self.keys)
-        if not isinstance(begun, Attempt):
-            return replay(begun, self.replies.error_format)
-        recording = Recording(begun, self.replies)
-        if begun.recovering:
-            on_crash = self.keys.reconcile
-            return (on_crash and await self._reconcile(arrival, recording, on_crash)) or recording
-        if self._caller:
-            try:
-                await self.check_other_scopes(request)
-            except BaseException:
-                begun.release()
-                await recording.finish()
-                raise
-        return recording
 
     async def key_of(self, arrival: Arrival) -> str | None:
         head = arrival.head
@@ -177,10 +169,11 @@ class HttpPolicy:
         path = head.path.encode(errors="backslashreplace").decode()
         body = arrival.body or await self._read(arrival)
         if body.size > INLINE_BYTES or b"content-encoding" in head.last:
-            asked = await off_loop(fingerprint, head, body)
+            asked = await off_the_loop(partial(fingerprint, head, body))
         else:
             asked = fingerprint(head, body)
-        exact = digest(asked, signatures(head)) if self._may_be_webhook else None
+        signed = signatures(head) if self._may_be_webhook else None
+        exact = None if signed is None else digest(asked, signed)
         if self._fingerprint:
             value = await self._from_body(arrival, "fingerprint", self._fingerprint, InvalidInput)
             asked = digest(head.method, path, "chosen", canonical_value(value))
@@ -189,10 +182,9 @@ class HttpPolicy:
             arrival.rewind()
             identity = await arrival.call(self._caller)
         unnamed = identity in (None, "", b"")
-        credentials, other_cookies = self._sender.credentials(head, key)
-        tenant, host = self._sender.tenant(head, key)
+        credentials, other_cookies, tenant, host = self._sender.identify(head, key)
         label = (UNNAMED, "", key) if unnamed else (NAMED, _text("caller", identity), key)
-        if b"via" in head.last and (proxies := head.joined(b"via").count(PROXY_NAME)):
+        if b"via" in head.last and (proxies := head.joined[b"via"].count(PROXY_NAME)):
             org = self._engine.org
             label = await self._store.read(
                 partial(behind_proxy, org=org, label=label, proxies=proxies)
@@ -207,16 +199,13 @@ class HttpPolicy:
                 compared=tenant,
                 host_digest=host,
                 exact=exact,
+                unverified=bool(signed and self._fingerprint and unnamed and not credentials),
                 method=head.method,
                 path=path[:_MAX_PATH_LENGTH],
                 request_id=head.request_id(),
                 proxied=self.in_proxy,
             ),
         )
-
-    async def check_other_scopes(self, request: KeyRequest) -> None:
-        """Where callers are named, call it between winning a key and running its work."""
-        await self._store.submit(CHECK_OTHER_SCOPES, (self._engine.org, request))
 
     def refusal(self, error: OncewardError) -> Outcome:
         status = self.mismatch_status if isinstance(error, KeyReused) else None
@@ -244,6 +233,20 @@ class HttpPolicy:
             raise refusal(
                 f"The request is not in the expected form, so its {option} cannot be found."
             ) from None
+
+    async def _check_earlier(self, arrival: Arrival, recording: Recording) -> Outcome | Recording:
+        """The key is won, but an earlier attempt, in this scope or another, may have had effect."""
+        attempt = recording.attempt
+        if attempt.recovering:
+            on_crash = self.keys.reconcile
+            return (on_crash and await self._reconcile(arrival, recording, on_crash)) or recording
+        try:
+            await self._store.submit(CHECK_OTHER_SCOPES, (self._engine.org, attempt.request))
+        except BaseException:
+            attempt.release()
+            await recording.finish()
+            raise
+        return recording
 
     async def _reconcile(
         self, arrival: Arrival, recording: Recording, on_crash: Callback

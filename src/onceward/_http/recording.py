@@ -30,9 +30,10 @@ _TOO_MANY_REQUESTS = 429
 
 def end_to_end(headers: Headers, dropped: frozenset[bytes] = HOP_BY_HOP) -> Headers:
     """The headers, named in lower case, less those that concern only one connection."""
+    names = dict(headers)
+    if dropped.isdisjoint(names) and b"".join(names).islower():  # As nearly always.
+        return headers.copy()
     headers = lowered(headers)
-    if dropped.isdisjoint(dict(headers)):
-        return headers
     for name, value in headers:
         if name == b"connection":
             dropped = dropped | {listed.strip() for listed in value.lower().split(b",")}
@@ -118,18 +119,21 @@ class Recording:
 
     def start(self, status: int, headers: Headers) -> Headers:
         """Gives the headers for the first client."""
-        attempt = self.attempt
         self._status = status
         self._headers = for_replay(headers)
-        if self._rules.frees_key(status, self._headers):
-            attempt.release()
-        elif (status >= 500 or status in _RETRIED_BY_CLIENTS) and not (
-            attempt.ended or (attempt.may_be_retried if status >= 500 else attempt.released)
-        ):
-            headers = marked_final(status, headers)
-            self._headers = for_replay(headers)
+        if status >= 400:
+            headers = self._start_failure(status, headers)
         length = dict(self._headers).get(b"content-length", b"")
         self._length = 0 if status in (204, 304) else int(length) if length.isdigit() else None
+        return headers
+
+    def _start_failure(self, status: int, headers: Headers) -> Headers:
+        attempt = self.attempt
+        if self._rules.frees_key(status, self._headers):
+            attempt.release()
+        elif not (attempt.ended or (attempt.may_be_retried if status >= 500 else attempt.released)):
+            headers = marked_final(status, headers)
+            self._headers = for_replay(headers)
         return headers
 
     def is_last(self, chunk: bytes) -> bool:
@@ -138,7 +142,6 @@ class Recording:
 
     def add(self, chunk: bytes) -> bool:
         """Says whether it is the last chunk, which must be held back until the reply is stored."""
-        last = self.is_last(chunk)
         if self._length is not None:
             chunk = chunk[: self._length]
             self._length -= len(chunk)
@@ -146,7 +149,7 @@ class Recording:
             self._body += chunk
         else:
             self._body = None
-        return last
+        return self._length == 0
 
     async def deliver(self) -> None:
         """Store the reply beside the running key, so that the client need wait no longer."""

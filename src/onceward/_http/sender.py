@@ -57,7 +57,7 @@ def _names_a_tenant(name: bytes) -> bool:
 class _Names(NamedTuple):
     credentials: list[bytes]
     tenant: list[bytes]
-    host: list[bytes]
+    host: tuple[bytes, ...]
 
 
 class SenderRules:
@@ -78,29 +78,31 @@ class SenderRules:
         # A client sends the same names with every request.
         self._sort_names = lru_cache(maxsize=128)(self._sort)
 
-    def credentials(self, head: Head, key: str) -> tuple[bytes, bytes]:
-        """The credentials and the other cookies, as `KeyRequest` takes them."""
-        names = self._sort_names(tuple(head.last)).credentials
-        secrets = digest(key, sorted([h for h in head.headers if h[0] in names])) if names else b""
-        if b"cookie" not in head.last:
-            return secrets, b""
-        cookies, others = self._cookies(head, key)
-        return (secrets or NO_HEADER_CREDENTIALS) + cookies if cookies else secrets, others
+    def identify(self, head: Head, key: str) -> tuple[bytes, bytes, bytes, bytes | None]:
+        """The credentials and the other cookies, as `KeyRequest` takes them.
 
-    def tenant(self, head: Head, key: str) -> tuple[bytes, bytes | None]:
-        """The compared headers and the host's name, as `Details` takes them."""
-        names = self._sort_names(tuple(head.last))
-        values = [(name, value) for name in names.tenant if (value := head.joined(name))]
-        hosts = _host_names(*[(name, head.joined(name)) for name in names.host])
-        return digest(key, values) if values else b"", digest(key, hosts) if hosts else None
+        Then the compared headers and the host's name, as `Details` takes them.
+        """
+        joined = head.joined
+        secret_names, tenant_names, host_names = self._sort_names(*joined)
+        secrets = other_cookies = tenant = b""
+        if secret_names:
+            secrets = digest(key, sorted([h for h in head.headers if h[0] in secret_names]))
+        if b"cookie" in joined:
+            cookies, other_cookies = self._cookies(head, key)
+            secrets = (secrets or NO_HEADER_CREDENTIALS) + cookies if cookies else secrets
+        if tenant_names and (values := [(n, joined[n]) for n in tenant_names if joined[n]]):
+            tenant = digest(key, values)
+        hosts = _hosts_in(host_names, *map(joined.get, host_names))
+        return secrets, other_cookies, tenant, digest(key, hosts) if hosts else None
 
-    def _sort(self, names: tuple[bytes, ...]) -> _Names:
+    def _sort(self, *names: bytes) -> _Names:
         others = sorted(name for name in names if name not in self._key_headers)
         compared = [*filter(self._is_compared, others)]
         return _Names(
             credentials=[*filter(is_credential, others)],
             tenant=[name for name in compared if name not in _HOST_HEADERS],
-            host=[name for name in compared if name in _HOST_HEADERS],
+            host=tuple(name for name in compared if name in _HOST_HEADERS),
         )
 
     def _cookies(self, head: Head, key: str) -> tuple[bytes, bytes]:
@@ -115,11 +117,11 @@ class SenderRules:
 
 
 @lru_cache(maxsize=128)
-def _host_names(*headers: tuple[bytes, bytes]) -> list[bytes]:
+def _hosts_in(header_names: tuple[bytes, ...], *values: bytes) -> list[bytes]:
     """A port or a bare address tells one machine from another, and not one tenant."""
     hosts = [
         host
-        for name, value in headers
+        for name, value in zip(header_names, values, strict=True)
         for host in (_FORWARDED_HOST.findall(value) if name == b"forwarded" else value.split(b","))
     ]
     names = {host.strip().lower().partition(b":")[0].rstrip(b".") for host in hosts}

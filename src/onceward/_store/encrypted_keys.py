@@ -94,6 +94,9 @@ class _EncryptedKeys:
             self._reveal(row.id, row)
         return rows
 
+    def namesakes(self, ids: Sequence[bytes]) -> list[bool]:
+        return self._table.namesakes(ids)
+
     def browse(self, scan: KeyScan) -> Scanned:
         scanned = self._table.browse(scan)
         for _, row in scanned.rows:

@@ -50,6 +50,18 @@ def test_a_held_key_is_seen_among_new_ones(keys):
     assert [keys.get(id).owner for id in ids] == [1, 2, 3, 5]
 
 
+def test_ids_that_share_a_prefix_are_namesakes_finished_or_not(keys):
+    other = A[:6] + b"\xff" * 10
+    keys.claim([claim(A, 1, details=b"kept"), claim(B, 2)])
+    assert keys.namesakes([A, B]) == [False, False]
+    keys.claim([claim(other, 3)])
+    assert keys.namesakes([A, B, other]) == [True, False, True]
+    keys.finish([done(A, 1), done(B, 2)])
+    assert keys.namesakes([B, other]) == [False, True]
+    keys.release(other, 3)
+    assert keys.namesakes([A]) == [False]
+
+
 def test_only_the_owner_finishes_and_never_twice(keys):
     keys.claim([claim(A, 1), claim(B, 2)])
     assert keys.finish([done(B, 2), done(A, 9)]) == [True, False]

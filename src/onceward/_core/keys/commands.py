@@ -48,6 +48,12 @@ def _claim_or_withdraw(
     """A withdrawal is told whether its claim had landed."""
     claims = [item for item in items if type(item) is Claim]
     answers = claim_keys(tx, claims) if claims else []
+    if asking := [
+        claim
+        for claim, answer in zip(claims, answers, strict=True)
+        if claim.has_namesake is not None and answer is True
+    ]:
+        _find_namesakes(tx, asking)
     if len(claims) == len(items):
         return answers
     withdrawals = [item for item in items if isinstance(item, Withdrawal)]
@@ -58,6 +64,12 @@ def _claim_or_withdraw(
         next(claimed if isinstance(item, Claim) else stopped if item.restores else released)
         for item in items
     ]
+
+
+def _find_namesakes(tx: Transaction, won: list[Claim]) -> None:
+    """Only after the claims are written, so that of two that race, one at least sees the other."""
+    for claim, answer in zip(won, tx.keys.namesakes([claim.id for claim in won]), strict=True):
+        claim.has_namesake = answer
 
 
 def _stop(tx: Transaction, claims: list[Claim]) -> list[bool]:

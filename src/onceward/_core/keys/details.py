@@ -67,6 +67,8 @@ class Details(Struct, array_like=True, omit_defaults=True, gc=False):
     first_started_at: int | None = None
     #: A digest of the whole request with its signature, where the fingerprint may leave some out.
     exact: bytes | None = None
+    #: Only a signature that we cannot check shows who sent it, and not all of it is compared.
+    unverified: bool = False
 
 
 _encode = msgspec.msgpack.Encoder().encode

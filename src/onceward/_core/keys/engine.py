@@ -86,9 +86,12 @@ class KeyEngine(Mechanism):
         attempt.join(work, journal, place)
         return attempt
 
-    async def begin(self, request: KeyRequest, policy: KeyPolicy) -> Attempt | Outcome:
+    async def begin(
+        self, request: KeyRequest, policy: KeyPolicy, finds_namesakes: bool = False
+    ) -> Attempt | Outcome:
         """For an HTTP request: an attempt to run and end, or the outcome to replay."""
         attempt = self.new_attempt(request, policy)
+        attempt.claim.has_namesake = finds_namesakes or None
         attempt.origin = request
         try:
             replay = await self.acquire(attempt)

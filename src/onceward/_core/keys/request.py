@@ -95,9 +95,14 @@ def judge(request: KeyRequest, record: KeyRecord) -> Outcome | Standing:
             f"This idempotency key was first used for {other}, which may have taken effect. "
             "A retry must be unchanged, and each separate operation needs a key of its own."
         )
-    if outcome is not None:
-        return Standing.RELEASED if request.repeatable or outcome == RELEASED else outcome
-    return Standing.UNKNOWN if record.lapsed else Standing.RUNNING
+    if outcome is None:
+        return Standing.UNKNOWN if record.lapsed else Standing.RUNNING
+    if request.repeatable or outcome == RELEASED:
+        return Standing.RELEASED
+    # Whoever knows a webhook's id can send this much, and a provider needs only the status.
+    if _is_amended(request, record) and decode_details(record.details).unverified:
+        return Outcome(outcome.status, [], b"")
+    return outcome
 
 
 def _compared_differs(request: KeyRequest, record: KeyRecord) -> bool:

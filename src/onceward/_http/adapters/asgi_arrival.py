@@ -4,13 +4,13 @@ import asyncio
 import inspect
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from onceward._core.keys.attempt import Attempt
+from onceward._core.keys.attempt import Attempt, guarded
 from onceward._core.keys.outcome import Headers, Outcome
 from onceward._http import body as bodies
 from onceward._http import cors
@@ -19,7 +19,7 @@ from onceward._http.asgi_io import head_of, read_body, send_reply
 from onceward._http.body import Body
 from onceward._http.cleanup import asgi_may_clean_up
 from onceward._http.options import Callback
-from onceward._http.recording import CLAIMED, Recording, Working, claimed_in
+from onceward._http.recording import CLAIMED, Recording, claimed_in
 
 #: How long the end of a reply waits for the application's clean-up, such as a commit.
 HOLD_SECONDS = 0.5
@@ -112,7 +112,7 @@ class AsgiRecorder:
         self._recording = recording
         self._send: Send | None = send
         self._plain_stack = plain_stack
-        self._root_path = arrival.scope.get("root_path", "")
+        self._root = arrival.scope.get("root_path", "")
         self._held: list[Message] = []
 
     def forget_client(self) -> None:
@@ -121,9 +121,12 @@ class AsgiRecorder:
 
     async def run(self) -> None:
         self.start()
+        outer_work = guarded.set(self._recording.attempt)
         try:
-            with Working(self._recording):
+            try:
                 await self._arrival.app(self._arrival.scope, self.receive, self.send)
+            finally:
+                guarded.reset(outer_work)
         except BaseException as error:
             await self.end(error)
             raise
@@ -146,9 +149,11 @@ class AsgiRecorder:
             error = interruption
             raise
         finally:
-            with closing(self._arrival):
+            try:
                 if error or not self._recording.attempt.ended:
                     await self._end(error)
+            finally:
+                self._arrival.close()
 
     async def _end(self, error: BaseException | None) -> None:
         recording = self._recording
@@ -193,15 +198,16 @@ class AsgiRecorder:
         ):
             more = message.get("more_body", False)
             if recording.add(message.get("body", b"")) or not more:
-                if more or self._may_clean_up():
+                if (
+                    more
+                    or not self._plain_stack
+                    or asgi_may_clean_up(self._arrival.scope, self._root)
+                ):
                     self._holding = True
                     self._timer = asyncio.get_running_loop().call_later(HOLD_SECONDS, self._let_go)
                     return
                 await recording.finish()
         await self._pass_on(shielded)
-
-    def _may_clean_up(self) -> bool:
-        return not self._plain_stack or asgi_may_clean_up(self._arrival.scope, self._root_path)
 
     def _let_go(self) -> None:
         async def deliver() -> None:

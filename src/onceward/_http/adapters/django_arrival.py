@@ -4,6 +4,7 @@ import asyncio
 import copy
 from collections.abc import AsyncIterator, Callable
 from contextlib import ExitStack, suppress
+from functools import partial
 from typing import Any
 
 from asgiref.sync import async_to_sync, iscoroutinefunction, sync_to_async
@@ -15,11 +16,11 @@ from django.template.response import SimpleTemplateResponse
 from django.urls import get_urlconf, re_path, set_urlconf
 
 from onceward._base.errors import ConfigurationError
-from onceward._base.waiting import is_blocking, run_blocking
+from onceward._base.waiting import is_blocking, off_the_loop, run_blocking
 from onceward._core.keys.attempt import Attempt, Guarded
 from onceward._core.keys.outcome import Headers, Outcome
 from onceward._http.arrival import Arrival
-from onceward._http.body import INLINE_BYTES, Body, off_loop
+from onceward._http.body import INLINE_BYTES, Body
 from onceward._http.environ import (
     amend_headers,
     as_bytes,
@@ -61,7 +62,7 @@ class DjangoArrival(Arrival):
         if 0 < length <= INLINE_BYTES:
             self._read(body, length)
         else:
-            await off_loop(self._read, body, length)
+            await off_the_loop(partial(self._read, body, length))
 
     def _read(self, body: Body, length: int) -> None:
         request = self.request

@@ -144,6 +144,10 @@ class PostgresKeys:
         )
         return [KeyRow(*row) for row in rows]
 
+    def namesakes(self, ids: Sequence[bytes]) -> list[bool]:
+        answers = self._sql.value("SELECT onceward.key_namesakes($1::text::json)::text", _json(ids))
+        return msgspec.json.decode(answers, type=list[bool])
+
     def browse(self, scan: KeyScan) -> Scanned:
         time = _TIME.get(scan.state, "started_at")
         below = min(scan.below, (scan.until, b""))

@@ -33,8 +33,9 @@ _RENEW, _RELEASE, _GET, _FIND, _BROWSE, _COUNT, _SWEEP = (
     Script(name, using=("now", "records"))
     for name in ("renew", "release", "get", "find", "browse", "count", "sweep")
 )
-_REWRITE, _BROWSE_OPEN, _ORDER_OLD = (
-    Script(name, using=("now", "records")) for name in ("rewrite", "browse_open", "order_old")
+_REWRITE, _NAMESAKES, _BROWSE_OPEN, _ORDER_OLD = (
+    Script(name, using=("now", "records"))
+    for name in ("rewrite", "namesakes", "browse_open", "order_old")
 )
 
 #: Keeps a script short, and within Lua's limit on the arguments of one command.
@@ -101,6 +102,9 @@ class RedisKeys:
     def find(self, org: str, id_prefix: bytes, limit: int) -> list[KeyRow]:
         rows = self._shards.call(_FIND, self._shards.of(id_prefix), org, id_prefix, limit)
         return [_row(row) for row in rows if row.startswith(id_prefix)]
+
+    def namesakes(self, ids: Sequence[bytes]) -> list[bool]:
+        return [answer != 0 for answer in self._scatter(_NAMESAKES, list(ids))]
 
     def browse(self, scan: KeyScan) -> Scanned:
         below = min(scan.below, (scan.until, b""))

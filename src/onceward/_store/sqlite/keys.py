@@ -7,6 +7,7 @@ from msgspec.structs import astuple
 
 from onceward._store.sqlite.sql import NOW, Sql
 from onceward._store.tables.keys import (
+    ID_PREFIX_BYTES,
     NEWEST,
     Claim,
     Completion,
@@ -29,7 +30,7 @@ WHERE c.id IS NOT NULL OR o.id IS NOT NULL
 """
 
 # Columns: id, org, label, fingerprint, credentials, owner, lease_ms, replaces_lapsed,
-# replaces_done, details.
+# replaces_done, details, and one that is not stored.
 _CLAIM = f"""
 INSERT OR REPLACE INTO onceward_claims
 SELECT column1, column2, column3, column4, column5, column6,
@@ -98,6 +99,11 @@ UNION ALL
 LIMIT ?4
 """
 
+_NAMESAKES = """
+SELECT column1 FROM ({rows})
+WHERE EXISTS (SELECT 1 FROM onceward_claims WHERE id BETWEEN column2 AND column3 AND id != column1)
+OR EXISTS (SELECT 1 FROM onceward_outcomes WHERE id BETWEEN column2 AND column3 AND id != column1)
+"""
 
 # Outcomes are only ever appended, so their rowids give the order of time with no index.
 _NEWEST_ROWID = "SELECT max(rowid) FROM onceward_outcomes WHERE rowid < ?"
@@ -187,6 +193,11 @@ class SqliteKeys:
 
     def find(self, org: str, id_prefix: bytes, limit: int) -> list[KeyRow]:
         return [*map(_row, self._sql.rows(_FIND, org, id_prefix, id_prefix + _LAST_ID, limit))]
+
+    def namesakes(self, ids: Sequence[bytes]) -> list[bool]:
+        ranges = [(id, id[:ID_PREFIX_BYTES], id[:ID_PREFIX_BYTES] + _LAST_ID) for id in ids]
+        found = set(self._sql.rows_for(_NAMESAKES, ranges))
+        return [(id,) in found for id in ids]
 
     def browse(self, scan: KeyScan) -> Scanned:
         if scan.state in ("running", "unknown"):

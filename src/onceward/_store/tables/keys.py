@@ -49,6 +49,8 @@ class Claim(Struct, gc=False):
     replaces_done: int | None = None
     #: Whatever is kept or compared beside the fingerprint. The store does not look inside.
     details: bytes = b""
+    #: Unless it is None, winning the claim sets it to the answer of `KeyTable.namesakes`.
+    has_namesake: bool | None = None
 
 
 class Completion(Struct, omit_defaults=True, gc=False):
@@ -158,6 +160,9 @@ class KeyTable(Protocol):
     def get(self, id: bytes) -> KeyRecord | None: ...
 
     def find(self, org: str, id_prefix: bytes, limit: int) -> list[KeyRow]: ...
+
+    def namesakes(self, ids: Sequence[bytes]) -> list[bool]:
+        """For each id, whether another may have its prefix. Where there is doubt, it may."""
 
     def browse(self, scan: KeyScan) -> Scanned:
         """Looks at a bounded number of finished keys, so it may give none and yet not be done."""

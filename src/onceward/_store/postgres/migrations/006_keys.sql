@@ -92,6 +92,19 @@ BEGIN
     RETURN won;
 END $$;
 
+-- For each id, whether another has the same first 6 bytes.
+CREATE OR REPLACE FUNCTION onceward.key_namesakes(ids json) RETURNS json LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN json_agg(EXISTS (
+        SELECT FROM onceward.keys k WHERE k.id <> asked
+        AND k.id BETWEEN substr(asked, 1, 6) AND substr(asked, 1, 6) || decode(repeat('ff', 16), 'hex')
+    ) ORDER BY place)
+    FROM json_array_elements_text(ids) WITH ORDINALITY AS each (id, place),
+         decode(each.id, 'base64') AS asked;
+END $$;
+
 -- Gives the owners whose outcome this call recorded.
 CREATE OR REPLACE FUNCTION onceward.finish_keys(completions json) RETURNS json LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
