@@ -1,4 +1,4 @@
-"""`door` gives the same shop behind each middleware, each guard on a route, and the proxy."""
+"""`api` gives the same shop behind each middleware, each guard on a route, and the proxy."""
 
 import socket
 from contextlib import ExitStack
@@ -11,7 +11,7 @@ from tests.http.guards import MIDDLEWARES, ROUTES, TRANSACTIONS, Builder, framew
 from tests.http.hosts import AsgiHost, WsgiHost
 from tests.http.shop import Shop
 
-DOORS = MIDDLEWARES + ROUTES + TRANSACTIONS
+GUARDS = MIDDLEWARES + ROUTES + TRANSACTIONS
 
 
 @pytest.fixture(scope="session")
@@ -28,7 +28,7 @@ def hosts():
 
 @pytest.fixture
 def once(sqlite_url):
-    """The doors see no difference between stores, which have a suite of their own."""
+    """The guards see no difference between stores, which have a suite of their own."""
     with Onceward(sqlite_url) as once:
         yield once
 
@@ -41,7 +41,7 @@ def http():
         yield client
 
 
-class Door:
+class Api:
     def __init__(self, name, hosts, once, http, stack):
         self.name = name
         self.framework = framework_of(name)
@@ -80,9 +80,9 @@ class Door:
         return client
 
 
-@pytest.fixture(params=DOORS)
-def door(request, hosts, once, http):
+@pytest.fixture(params=GUARDS)
+def api(request, hosts, once, http):
     with ExitStack() as stack:
-        door = Door(request.param, hosts, once, http, stack)
-        yield door
-        door.shop.gate.set()
+        api = Api(request.param, hosts, once, http, stack)
+        yield api
+        api.shop.gate.set()

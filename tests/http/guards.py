@@ -27,8 +27,8 @@ ROUTES = ["fastapi-route", "flask-route", "django-route", "django-async-route", 
 TRANSACTIONS = [f"{name}-transaction" for name in ("fastapi", "flask", "django", "rest")]
 
 #: A transaction has no lease, records no failure and cannot stream.
-under_leases = pytest.mark.parametrize("door", MIDDLEWARES + ROUTES, indirect=True)
-middlewares_only = pytest.mark.parametrize("door", MIDDLEWARES, indirect=True)
+under_leases = pytest.mark.parametrize("api", MIDDLEWARES + ROUTES, indirect=True)
+middlewares_only = pytest.mark.parametrize("api", MIDDLEWARES, indirect=True)
 
 
 def framework_of(name):

@@ -109,8 +109,8 @@ async def named_by_header(request):
     return request.headers["x-user"]
 
 
-@pytest.mark.parametrize("door", ["django", "django-async"], indirect=True)
-def test_the_caller_may_be_a_dotted_path_and_async(door):
-    door.configure(caller="tests.http.test_django.named_by_header")
-    runs = [door.post(headers={"x-user": user}).json()["run"] for user in ("ann", "bob", "ann")]
+@pytest.mark.parametrize("api", ["django", "django-async"], indirect=True)
+def test_the_caller_may_be_a_dotted_path_and_async(api):
+    api.configure(caller="tests.http.test_django.named_by_header")
+    runs = [api.post(headers={"x-user": user}).json()["run"] for user in ("ann", "bob", "ann")]
     assert runs == [1, 2, 1]

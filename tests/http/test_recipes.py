@@ -63,12 +63,12 @@ def test_a_webhook_runs_once_despite_forgeries_and_failures(run_page, hosts, htt
     assert fulfilled == ["evt_1"]
 
 
-@pytest.mark.parametrize("door", ["proxy"], indirect=True)
-def test_the_proxy_takes_a_webhooks_id_from_its_body(door, hosts, once):
+@pytest.mark.parametrize("api", ["proxy"], indirect=True)
+def test_the_proxy_takes_a_webhooks_id_from_its_body(api, hosts, once):
     def deliver(status, **event):
-        return door.post(f"/pay?status={status}", key=None, json={"type": "paid", **event})
+        return api.post(f"/pay?status={status}", key=None, json={"type": "paid", **event})
 
-    door.host.app = create_app(
+    api.host.app = create_app(
         once,
         Settings(
             url="",
@@ -82,7 +82,7 @@ def test_the_proxy_takes_a_webhooks_id_from_its_body(door, hosts, once):
     assert [reply.json()["run"] for reply in runs] == [1, 2, 3, 3]
     assert_refused(deliver(200, event={"id": 1}, type="void"), 409, "idempotency_key_reused")
     assert_refused(deliver(200, event={"id": [1]}), 400, "idempotency_key_invalid")
-    assert door.post(content=b"not JSON").json()["run"] == 4
+    assert api.post(content=b"not JSON").json()["run"] == 4
 
 
 @pytest.fixture(params=["CORS outside", "CORS inside"])

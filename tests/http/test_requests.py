@@ -1,4 +1,4 @@
-"""Which requests are guarded, which are the same, and whose they are: at every door."""
+"""Which requests are guarded, which are the same, and whose they are: behind every guard."""
 
 import gzip
 import hashlib
@@ -77,118 +77,118 @@ SPELLINGS = {
 
 
 @pytest.mark.parametrize("case", SPELLINGS)
-def test_a_request_is_known_by_what_it_asks(door, case):
+def test_a_request_is_known_by_what_it_asks(api, case):
     request, same, different = SPELLINGS[case]
-    first = door.post(**request)
+    first = api.post(**request)
     assert first.status_code == 201
     for other in different:
-        assert_refused(door.post(**other), 409, "idempotency_key_reused")
+        assert_refused(api.post(**other), 409, "idempotency_key_reused")
     for other in [request, *same]:
-        assert_replays(door.post(**other), first)
-    assert door.shop.runs == 1
+        assert_replays(api.post(**other), first)
+    assert api.shop.runs == 1
 
 
-def test_a_mismatch_can_have_the_drafts_status(door):
-    door.configure(mismatch_status=422)
-    door.post(json=1)
-    assert_refused(door.post(json=2), 422, "idempotency_key_reused")
+def test_a_mismatch_can_have_the_drafts_status(api):
+    api.configure(mismatch_status=422)
+    api.post(json=1)
+    assert_refused(api.post(json=2), 422, "idempotency_key_reused")
 
 
-def test_only_writes_with_a_key_are_guarded(door):
+def test_only_writes_with_a_key_are_guarded(api):
     for request in [{"key": None}, {"method": "GET"}] * 2:
-        assert not replayed(door.post(**request))
+        assert not replayed(api.post(**request))
     for method in ("PATCH", "PUT", "DELETE"):
-        assert [replayed(door.post(method=method, key=method)) for _ in "12"] == [False, True]
-    assert not replayed(door.post(method="PATCH", key="patch"))
-    assert door.shop.runs == 8
+        assert [replayed(api.post(method=method, key=method)) for _ in "12"] == [False, True]
+    assert not replayed(api.post(method="PATCH", key="patch"))
+    assert api.shop.runs == 8
 
 
-def test_a_key_can_be_required(door):
-    door.configure(required=True)
-    assert_refused(door.post(key=None), 400, "idempotency_key_missing")
+def test_a_key_can_be_required(api):
+    api.configure(required=True)
+    assert_refused(api.post(key=None), 400, "idempotency_key_missing")
     for method in ("GET", "PUT", "DELETE"):
-        assert door.post(key=None, method=method).status_code == 201
+        assert api.post(key=None, method=method).status_code == 201
 
 
-def test_a_key_has_1_to_255_characters(door):
+def test_a_key_has_1_to_255_characters(api):
     for key in ("", '""', "x" * 256):
-        assert_refused(door.post(key=key), 400, "idempotency_key_invalid")
-    assert door.post(key="x" * 255).status_code == 201
-    assert door.shop.runs == 1
+        assert_refused(api.post(key=key), 400, "idempotency_key_invalid")
+    assert api.post(key="x" * 255).status_code == 201
+    assert api.shop.runs == 1
 
 
 @pytest.mark.parametrize("any_shop", ["*", "{shop}", "<slug:shop>"])
 @middlewares_only
-def test_paths_can_be_included_and_left_out(door, any_shop):
+def test_paths_can_be_included_and_left_out(api, any_shop):
     include = ["/pay", f"/shops/{any_shop}/orders/"]
-    door.configure(include=include, exclude=["/pay/hooks"], required=True)
+    api.configure(include=include, exclude=["/pay/hooks"], required=True)
     guarded = ["/pay", "/pay/", "/pay/1", "/shops/é/orders", "/pay/hooks2"]
     free = ["/payouts", "/pay/hooks", "/pay/hooks/bank", "/shops/1/2/orders"]
-    assert [p for p in guarded + free if door.post(p, key=None).status_code == 400] == guarded
+    assert [p for p in guarded + free if api.post(p, key=None).status_code == 400] == guarded
 
 
-def test_each_caller_has_its_own_keys(door):
-    door.configure(caller=lambda request: request.headers.get("X-User"))
-    ann = door.post(headers={"x-user": "ann", "authorization": "Bearer 1"})
-    bob = door.post(headers={"x-user": "bob", "authorization": "Bearer 2"})
+def test_each_caller_has_its_own_keys(api):
+    api.configure(caller=lambda request: request.headers.get("X-User"))
+    ann = api.post(headers={"x-user": "ann", "authorization": "Bearer 1"})
+    bob = api.post(headers={"x-user": "bob", "authorization": "Bearer 2"})
     assert (ann.json()["run"], bob.json()["run"]) == (1, 2)
-    assert_replays(door.post(headers={"x-user": "ann", "authorization": "Bearer new"}), ann)
+    assert_replays(api.post(headers={"x-user": "ann", "authorization": "Bearer new"}), ann)
 
 
-def test_a_caller_with_no_stable_form_stops_the_request(door):
-    door.configure(caller=lambda request: object())
-    assert (door.post().status_code, door.shop.runs) == (500, 0)
+def test_a_caller_with_no_stable_form_stops_the_request(api):
+    api.configure(caller=lambda request: object())
+    assert (api.post().status_code, api.shop.runs) == (500, 0)
 
 
 @pytest.mark.parametrize("header", ["authorization", "x-api-key", "cookie"])
-def test_with_no_caller_a_key_belongs_to_its_credentials(door, header, tmp_path):
-    first = door.post(headers={header: "id=ann-secret"})
+def test_with_no_caller_a_key_belongs_to_its_credentials(api, header, tmp_path):
+    first = api.post(headers={header: "id=ann-secret"})
     for stranger in ({header: "id=bob"}, {}):
-        assert_refused(door.post(headers=stranger), 409, "idempotency_key_foreign")
-    assert_replays(door.post(headers={header: "id=ann-secret"}), first)
+        assert_refused(api.post(headers=stranger), 409, "idempotency_key_foreign")
+    assert_replays(api.post(headers={header: "id=ann-secret"}), first)
     assert not any(b"ann-secret" in file.read_bytes() for file in tmp_path.iterdir())
 
 
-def test_a_cookie_gained_since_is_no_matter(door):
-    first = door.post(headers={"cookie": "id=ann"})
-    assert_replays(door.post(headers={"cookie": "theme=dark; id=ann"}), first)
+def test_a_cookie_gained_since_is_no_matter(api):
+    first = api.post(headers={"cookie": "id=ann"})
+    assert_replays(api.post(headers={"cookie": "theme=dark; id=ann"}), first)
 
 
-def test_a_large_upload_reaches_the_handler_whole(door):
+def test_a_large_upload_reaches_the_handler_whole(api):
     content = random.Random(1).randbytes(3 * bodies.IN_MEMORY_BYTES)
-    first = door.post(content=content)
+    first = api.post(content=content)
     assert first.json()["sha"] == hashlib.sha256(content).hexdigest()
-    assert_replays(door.post(content=content), first)
-    assert_refused(door.post(content=content[:-1] + b"!"), 409, "idempotency_key_reused")
+    assert_replays(api.post(content=content), first)
+    assert_refused(api.post(content=content[:-1] + b"!"), 409, "idempotency_key_reused")
 
 
-def test_a_chunked_upload_is_the_same_request(door):
-    if door.framework == "django" and "async" not in door.name:
+def test_a_chunked_upload_is_the_same_request(api):
+    if api.framework == "django" and "async" not in api.name:
         pytest.skip("Under WSGI, Django itself reads no chunked body")
-    first = door.post(content=iter([b"ab", b"cd"]))
+    first = api.post(content=iter([b"ab", b"cd"]))
     assert first.json()["sha"] == hashlib.sha256(b"abcd").hexdigest()
-    assert_replays(door.post(content=b"abcd"), first)
-    door.configure(max_body_bytes=3)
-    assert_refused(door.post(content=iter([b"ab", b"cd"])), 413, "too_large")
+    assert_replays(api.post(content=b"abcd"), first)
+    api.configure(max_body_bytes=3)
+    assert_refused(api.post(content=iter([b"ab", b"cd"])), 413, "too_large")
 
 
-def test_oversized_and_overcompressed_bodies_leave_the_key_unused(door):
-    assert_refused(door.post(**zipped(b" " * 20_000_000)), 413, "too_large")
-    door.configure(max_body_bytes=1000)
-    assert_refused(door.post(content=b"x" * 1001), 413, "too_large")
-    assert door.post(content=b"x" * 1000).json()["run"] == 1
+def test_oversized_and_overcompressed_bodies_leave_the_key_unused(api):
+    assert_refused(api.post(**zipped(b" " * 20_000_000)), 413, "too_large")
+    api.configure(max_body_bytes=1000)
+    assert_refused(api.post(content=b"x" * 1001), 413, "too_large")
+    assert api.post(content=b"x" * 1000).json()["run"] == 1
 
 
-def test_a_stalled_upload_holds_no_key(door, monkeypatch):
+def test_a_stalled_upload_holds_no_key(api, monkeypatch):
     monkeypatch.setattr(bodies, "STALL_SECONDS", 0.5)
-    with door.connect("/pay", length=10, sent=b"half") as client:
-        if "django-async" not in door.name:  # There Django reads the body before any middleware.
+    with api.connect("/pay", length=10, sent=b"half") as client:
+        if "django-async" not in api.name:  # There Django reads the body before any middleware.
             assert b" 408 " in client.recv(1000)
-        assert door.post(content=b"whole body").json()["run"] == 1
+        assert api.post(content=b"whole body").json()["run"] == 1
 
 
-def test_an_upload_cut_short_does_not_run(door):
-    with door.connect("/pay", length=10, sent=b"half") as client:
+def test_an_upload_cut_short_does_not_run(api):
+    with api.connect("/pay", length=10, sent=b"half") as client:
         client.shutdown(socket.SHUT_WR)
         assert b" 201 " not in client.recv(1000)
-    assert door.post(content=b"whole body").json()["run"] == 1
+    assert api.post(content=b"whole body").json()["run"] == 1

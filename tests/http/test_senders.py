@@ -24,94 +24,94 @@ def by_login(request):
 
 
 @pytest.mark.parametrize("caller", [None, lambda request: "platform"])
-def test_one_tenant_never_gets_anothers_reply(door, caller):
-    door.configure(caller=caller)
+def test_one_tenant_never_gets_anothers_reply(api, caller):
+    api.configure(caller=caller)
     names = "stripe-account x-tenant-id openai-organization x-org x-goog-user-project host"
     for name in [*names.split(), "x-forwarded-host"]:
-        first = door.post(key=name, headers={**TOKEN, name: "north"})
-        other = door.post(key=name, headers={**TOKEN, name: "south"})
+        first = api.post(key=name, headers={**TOKEN, name: "north"})
+        other = api.post(key=name, headers={**TOKEN, name: "south"})
         assert_refused(other, 409, "idempotency_key_reused")
-        assert_replays(door.post(key=name, headers={**TOKEN, name: "north"}), first)
-    assert_refused(door.post(key="x-org", headers=TOKEN), 409, "idempotency_key_reused")
+        assert_replays(api.post(key=name, headers={**TOKEN, name: "north"}), first)
+    assert_refused(api.post(key="x-org", headers=TOKEN), 409, "idempotency_key_reused")
 
 
-def test_a_port_an_address_or_a_passing_header_is_no_tenant(door):
+def test_a_port_an_address_or_a_passing_header_is_no_tenant(api):
     def headers(host, n):
         passing = ["x-stripe-client-user-agent", "sec-fetch-user", "x-org-request-id", "x-forgery"]
         return {"host": host, **dict.fromkeys(passing, str(n))}
 
-    first = door.post(headers=headers("shop.example:8001", 0))
+    first = api.post(headers=headers("shop.example:8001", 0))
     for n, host in enumerate(["Shop.Example", "shop.example.:2", "10.0.0.7", "[::1]:3"], 1):
-        assert_replays(door.post(headers=headers(host, n)), first)
+        assert_replays(api.post(headers=headers(host, n)), first)
 
 
-def test_the_compared_headers_can_be_chosen(door):
-    door.configure(compare_headers=["X-Ledger"])
-    first = door.post(headers={"x-ledger": "1", "host": "eu", "x-account": "1"})
-    assert_replays(door.post(headers={"x-ledger": "1", "host": "us", "x-account": "2"}), first)
-    assert_refused(door.post(headers={"x-ledger": "2"}), 409, "idempotency_key_reused")
+def test_the_compared_headers_can_be_chosen(api):
+    api.configure(compare_headers=["X-Ledger"])
+    first = api.post(headers={"x-ledger": "1", "host": "eu", "x-account": "1"})
+    assert_replays(api.post(headers={"x-ledger": "1", "host": "us", "x-account": "2"}), first)
+    assert_refused(api.post(headers={"x-ledger": "2"}), 409, "idempotency_key_reused")
 
 
 @pytest.mark.parametrize(("first", "retry"), [(ANN, {}), ({}, ANN)])
-def test_an_identity_that_appears_or_vanishes_does_not_run_again(door, first, retry):
-    door.configure(caller=by_login)
-    reply = door.post(headers=first)
+def test_an_identity_that_appears_or_vanishes_does_not_run_again(api, first, retry):
+    api.configure(caller=by_login)
+    reply = api.post(headers=first)
     for _ in "12":
-        assert_refused(door.post(headers=retry), 409, "idempotency_key_foreign")
-    assert_replays(door.post(headers=first), reply)
-    assert door.post(headers=retry, json="another request").json()["run"] == 2
+        assert_refused(api.post(headers=retry), 409, "idempotency_key_foreign")
+    assert_replays(api.post(headers=first), reply)
+    assert api.post(headers=retry, json="another request").json()["run"] == 2
 
 
-def test_a_guest_who_is_turned_away_may_sign_in_and_retry(door):
-    door.configure(caller=by_login)
-    door.post("/pay?status=401")
-    assert door.post("/pay?status=401", headers=ANN).json()["run"] == 2
+def test_a_visitor_who_is_turned_away_may_sign_in_and_retry(api):
+    api.configure(caller=by_login)
+    api.post("/pay?status=401")
+    assert api.post("/pay?status=401", headers=ANN).json()["run"] == 2
 
 
-@pytest.mark.parametrize("door", ["asgi", "wsgi"], indirect=True)
-def test_identities_that_race_on_any_store_run_once(door, keys_once):
-    door.configure(caller=by_login, once=keys_once)
+@pytest.mark.parametrize("api", ["asgi", "wsgi"], indirect=True)
+def test_identities_that_race_on_any_store_run_once(api, keys_once):
+    api.configure(caller=by_login, once=keys_once)
     with ThreadPoolExecutor(4) as pool:
         tries = [(str(key), headers) for key in range(10) for headers in (ANN, {})]
-        list(pool.map(lambda each: door.post(key=each[0], headers=each[1]), tries))
+        list(pool.map(lambda each: api.post(key=each[0], headers=each[1]), tries))
     for key, headers in tries:  # Where both stood back, a retry runs.
-        door.post(key=key, headers=headers)
-    assert door.shop.runs == 10
+        api.post(key=key, headers=headers)
+    assert api.shop.runs == 10
 
 
 @pytest.mark.parametrize("sender", [TOKEN, {}])
-def test_cookies_of_balancers_and_analytics_are_not_credentials(door, sender):
-    door.configure(ignore_cookies=["ab_*"])
-    first = door.post(headers={**sender, "cookie": "AWSALB=1; _ga=1; _ga_X=1; ab_test=1"})
+def test_cookies_of_balancers_and_analytics_are_not_credentials(api, sender):
+    api.configure(ignore_cookies=["ab_*"])
+    first = api.post(headers={**sender, "cookie": "AWSALB=1; _ga=1; _ga_X=1; ab_test=1"})
     for cookies in ({"cookie": "AWSALB=2; _ga=2; ab_test=2"}, {}):
-        assert_replays(door.post(headers=sender | cookies), first)
+        assert_replays(api.post(headers=sender | cookies), first)
 
 
-def test_a_balancers_own_session_is_a_credential(door):
-    door.post(headers={"cookie": "AWSELBAuthSessionCookie-0=ann"})
-    refusal = door.post(headers={"cookie": "AWSELBAuthSessionCookie-0=bob"})
+def test_a_balancers_own_session_is_a_credential(api):
+    api.post(headers={"cookie": "AWSELBAuthSessionCookie-0=ann"})
+    refusal = api.post(headers={"cookie": "AWSELBAuthSessionCookie-0=bob"})
     assert_refused(refusal, 409, "idempotency_key_foreign")
     assert "new key" not in refusal.text
 
 
-def test_a_key_stored_with_every_cookie_and_no_tenant_still_replays(door, once):
+def test_a_key_stored_with_every_cookie_and_no_tenant_still_replays(api, once):
     asked = fingerprint(Head("POST", "/pay", b"", []), Body(0))
     credentials = NO_HEADER_CREDENTIALS + digest("k", b"_ga=1")
     request = KeyRequest(("credentials", "", "k"), asked, credentials, True)
     attempt = run_blocking(internals(once).engine.begin(request, KeyPolicy()))
     run_blocking(attempt.finish(Outcome(201, [], b"old")))
-    retry = door.post(headers={"cookie": "_ga=1", "x-tenant": "north", "host": "north"})
+    retry = api.post(headers={"cookie": "_ga=1", "x-tenant": "north", "host": "north"})
     assert (retry.text, replayed(retry)) == ("old", True)
 
 
-def test_repeated_lines_are_one_key_and_two_keys_are_refused(door):
+def test_repeated_lines_are_one_key_and_two_keys_are_refused(api):
     def post(*keys):
         lines = [("Idempotency-Key", key) for key in keys]
-        return door.http.post(f"{door.host.address}/pay", headers=lines)
+        return api.http.post(f"{api.host.address}/pay", headers=lines)
 
     first = post("k")
     assert_replays(post("k", "k"), first)
     assert_replays(post("k", '"k"'), first)
     for keys in (["k", "other"], ["k,other"]):
         assert_refused(post(*keys), 400, "idempotency_key_invalid")
-    assert door.shop.runs == 1
+    assert api.shop.runs == 1

@@ -10,12 +10,12 @@ from tests.http.shop import JSON, Locked
 from tests.support.processes import free_port, python
 
 in_process = pytest.mark.parametrize(
-    "door", [name for name in MIDDLEWARES + ROUTES if name != "proxy"], indirect=True
+    "api", [name for name in MIDDLEWARES + ROUTES if name != "proxy"], indirect=True
 )
 
 
 @pytest.fixture
-def effects(door, once):
+def effects(api, once):
     """Gives the shop a checkout whose mail fails once."""
     effects = []
 
@@ -35,41 +35,41 @@ def effects(door, once):
         mail(receipt := charge(5))
         return 201, JSON, b'"%b"' % receipt.encode()
 
-    door.shop.checkout = checkout
+    api.shop.checkout = checkout
     return effects
 
 
 @in_process
-def test_a_retry_goes_on_after_a_step_that_did_nothing(door, effects):
-    door.configure(on_crash="resume")
-    failed = door.post("/checkout")
+def test_a_retry_goes_on_after_a_step_that_did_nothing(api, effects):
+    api.configure(on_crash="resume")
+    failed = api.post("/checkout")
     assert (failed.status_code, failed.headers.get("x-should-retry")) == (500, None)
-    resumed = door.post("/checkout")
+    resumed = api.post("/checkout")
     assert resumed.json() == "receipt for 5"
-    assert_replays(door.post("/checkout"), resumed)
+    assert_replays(api.post("/checkout"), resumed)
     assert effects == ["charge", "no mail", "mail"]
 
 
 @in_process
-def test_work_that_is_half_done_belongs_to_its_request(door, effects):
-    door.configure(on_crash="resume", caller=lambda request: request.headers.get("x-login"))
-    door.post("/checkout")
-    assert_refused(door.post("/checkout", json=1), 409, "idempotency_key_reused")
-    signed_in = door.post("/checkout", headers={"x-login": "ann"})
+def test_work_that_is_half_done_belongs_to_its_request(api, effects):
+    api.configure(on_crash="resume", caller=lambda request: request.headers.get("x-login"))
+    api.post("/checkout")
+    assert_refused(api.post("/checkout", json=1), 409, "idempotency_key_reused")
+    signed_in = api.post("/checkout", headers={"x-login": "ann"})
     assert_refused(signed_in, 409, "idempotency_key_foreign")
     assert effects == ["charge", "no mail"]
 
 
 @in_process
-def test_without_resume_the_failure_is_replayed(door, effects):
-    first, retry = door.post("/checkout"), door.post("/checkout")
+def test_without_resume_the_failure_is_replayed(api, effects):
+    first, retry = api.post("/checkout"), api.post("/checkout")
     assert (first.status_code, retry.status_code, replayed(retry)) == (500, 500, True)
     assert (retry.headers["x-should-retry"], effects) == ("false", ["charge", "no mail"])
 
 
 @pytest.mark.parametrize("header", ["x-request-id", "traceparent"])
-def test_a_key_says_what_its_request_was(door, once, header, tmp_path):
-    door.post("/pay/é?card=4242-secret", method="PATCH", headers={header: "req-1"})
+def test_a_key_says_what_its_request_was(api, once, header, tmp_path):
+    api.post("/pay/é?card=4242-secret", method="PATCH", headers={header: "req-1"})
     key = once.keys.get("k")
     assert (key.operation, key.request_id) == ("PATCH /pay/é", "req-1")
     assert not any(b"4242-secret" in file.read_bytes() for file in tmp_path.iterdir())

@@ -31,16 +31,16 @@ def proxy_to_nowhere(hosts, once):
         yield hosts["asgi"]
 
 
-def test_pythons_sdk_names_the_cause(door):
-    assert [charge(door.host, 5).run for _ in "12"] == [1, 1]
+def test_pythons_sdk_names_the_cause(api):
+    assert [charge(api.host, 5).run for _ in "12"] == [1, 1]
     for amount, options in [(6, {}), (5, {"stripe_account": "acct_south"})]:
         with pytest.raises(stripe.StripeError, match="key was first used for") as raised:
-            charge(door.host, amount, **options)
+            charge(api.host, amount, **options)
         assert raised.value.error.code == "idempotency_key_reused"
 
 
-def test_nodes_sdk_throws(door):
-    assert node("stripe_charge.js", door.host.port, 5, 5, 6) == [
+def test_nodes_sdk_throws(api):
+    assert node("stripe_charge.js", api.host.port, 5, 5, 6) == [
         1,
         1,
         [409, "idempotency_key_reused"],

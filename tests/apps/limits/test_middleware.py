@@ -50,26 +50,26 @@ def uvicorn(url, *application):
 
 
 @pytest.fixture(scope="module", params=["middleware", "proxy"])
-def door(request, tmp_path_factory):
+def api(request, tmp_path_factory):
     url = f"sqlite:///{tmp_path_factory.mktemp('store')}/onceward.db"
     here = "tests.apps.limits.test_middleware"
     application = [f"{here}:bare"] if request.param == "proxy" else ["--factory", f"{here}:guarded"]
     with ExitStack() as stack:
-        door = stack.enter_context(uvicorn(url, *application))
-        door.wait_for_port(door.port)
+        api = stack.enter_context(uvicorn(url, *application))
+        api.wait_for_port(api.port)
         if request.param == "proxy":
-            upstream = f"http://127.0.0.1:{door.port}"
-            door = stack.enter_context(
+            upstream = f"http://127.0.0.1:{api.port}"
+            api = stack.enter_context(
                 tuned(PATIENT, "proxy", "--store", url, "--upstream", upstream)
             )
-        yield door
+        yield api
 
 
 @pytest.fixture(autouse=True)
-def _under_the_cap(door):
+def _under_the_cap(api):
     yield
-    print(f"peak: {memory_mb(door):.0f} MB")
-    assert memory_mb(door) < ONE_COSTLY_BODY_CAP_MB
+    print(f"peak: {memory_mb(api):.0f} MB")
+    assert memory_mb(api) < ONE_COSTLY_BODY_CAP_MB
 
 
 @pytest.mark.parametrize(
@@ -77,26 +77,26 @@ def _under_the_cap(door):
     [array_of(b"{}", 5_000_000), b"[" * 8 * MIB, b"[1e999999999999999999999]", b"9" * 8 * MIB],
     ids=["dense", "deep", "exponent", "digits"],
 )
-def test_json_that_is_too_costly_to_parse_still_runs_once(door, body, request):
+def test_json_that_is_too_costly_to_parse_still_runs_once(api, body, request):
     key = f"Idempotency-Key: {request.node.callspec.id}"
-    first, again, other = (ask(door, post("/", sent, key)) for sent in (body, body, body + b"1"))
+    first, again, other = (ask(api, post("/", sent, key)) for sent in (body, body, body + b"1"))
     assert (first.status, again.status, other.status) == (200, 200, 409)
     assert "idempotent-replayed" in again.headers
 
 
-def test_costly_bodies_at_once(door):
+def test_costly_bodies_at_once(api):
     body = array_of(b"1.5", 990_000)
     requests = [post("/", body, f"Idempotency-Key: costly-{n}") for n in range(4)]
-    assert statuses(at_once(door, requests)) == {200}
+    assert statuses(at_once(api, requests)) == {200}
 
 
-def test_gzip_bombs_at_once(door):
+def test_gzip_bombs_at_once(api):
     bomb = gzip.compress(b" " * 40 * MIB)
     requests = [post("/", bomb, "Idempotency-Key: bomb", "Content-Encoding: gzip")] * 20
-    assert statuses(at_once(door, requests)) == {413}
+    assert statuses(at_once(api, requests)) == {413}
 
 
-def test_many_uploads_at_once(door):
+def test_many_uploads_at_once(api):
     body = b'"%b"' % (b"x" * 1_000_000)
     requests = [post("/", body, "Idempotency-Key: upload")] * 400
-    assert statuses(at_once(door, requests)) - {503} == {200}
+    assert statuses(at_once(api, requests)) - {503} == {200}
