@@ -3,7 +3,9 @@
 import gzip
 import io
 import math
+import re
 import sys
+import zipfile
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -139,6 +141,22 @@ def test_cells_whose_value_is_lost_are_refused():
     causes = {2: "may have been rounded", 3: "E3 holds the error #N/A", 4: "E4 has no saved value"}
     assert (events, refusals.keys()) == ([], causes.keys())
     assert all(cause in refusals[row] for row, cause in causes.items())
+
+
+@pytest.mark.parametrize("computed", [True, False])
+def test_a_zero_is_a_formulas_value_only_if_the_workbook_was_computed(computed):
+    def prepare(book):
+        book.calculation.fullCalcOnLoad = None if computed else True
+
+    rows = [[id, "acme", "api_call", AT, gb] for id, gb in [("a", 0), ("b", "=1-1")]]
+    file = io.BytesIO()
+    saved = zipfile.ZipFile(io.BytesIO(workbook(prepare, usage=[HEADER, *rows])))
+    with saved, zipfile.ZipFile(file, "w") as copy:
+        for name in saved.namelist():
+            copy.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>0</v>", saved.read(name)))
+    events, _, refusals = read(file.getvalue())
+    assert events == [event(id, at=AT, gb=0) for id in "ab"[: 1 + computed]]
+    assert ("E3 has no saved value" in refusals.get(3, "")) != computed
 
 
 def test_no_sheet_of_events_is_passed_over_unnoticed():

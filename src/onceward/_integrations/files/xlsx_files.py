@@ -1,5 +1,6 @@
 """Events from one sheet of an Excel workbook, a row at a time."""
 
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -7,6 +8,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import islice
 from typing import IO, Any
+from zipfile import ZipFile
 
 import openpyxl
 
@@ -14,10 +16,14 @@ from onceward._base.errors import InvalidInput, OncewardError
 from onceward._integrations.files.numbers import DecimalMark, Numbers
 from onceward._integrations.files.rows import Parsed, Refusal
 from onceward._integrations.files.sheet import Header, events_below, likeliest_header
+from onceward._integrations.files.source import BLOCK_CHARS
 
 _BATCH_ROWS = 5000
 #: Excel keeps and shows this many digits. Any more are the noise of binary fractions.
 _DIGITS = 15
+_FORMULA = re.compile(rb"f>(?<=[/:]f>)")
+#: XlsxWriter says this, and saves 0 as every formula's value. openpyxl assumes it of any file.
+_NOT_COMPUTED = re.compile(rb'fullCalcOnLoad="(1|true)"')
 
 
 def read_workbook(
@@ -109,27 +115,45 @@ def _error_in(cells: tuple[Any, ...]) -> str | None:
 
 
 class _Formulas:
-    """A formula that no spreadsheet has computed looks empty. Only a second reading shows it."""
+    """A formula that no spreadsheet has computed looks like a value. A second reading shows it."""
 
     def __init__(self, stack: ExitStack, file: IO[bytes], sheet: str) -> None:
         def rows() -> Iterator[tuple[int, tuple[Any, ...]]]:
             yield from _rows_of(stack.enter_context(_opened(file, values=False))[sheet])
 
         self._rows = rows()
+        self._placeholders: tuple[int | None, ...] = ()
+        if _mentions(file, _FORMULA):
+            self._placeholders = (None, 0) if _mentions(file, _NOT_COMPUTED) else (None,)
 
     def without_value(self, line: int, cells: tuple[Any, ...]) -> str | None:
         # A cell that the file leaves out altogether has no coordinate.
-        empty = [
+        suspects = self._placeholders and [
             place
             for place, cell in enumerate(cells)
-            if cell.value is None and cell.data_type == "n" and hasattr(cell, "coordinate")
+            if cell.value in self._placeholders
+            and cell.data_type == "n"
+            and hasattr(cell, "coordinate")
         ]
-        if empty:
+        if suspects:
             written = next(row for number, row in self._rows if number == line)
-            for cell in (written[place] for place in empty):
+            for cell in (written[place] for place in suspects):
                 if cell.data_type == "f":
                     return (
                         f"The formula in {cell.coordinate} has no saved value. "
                         "Open the file in a spreadsheet, and save it again."
                     )
         return None
+
+
+def _mentions(file: IO[bytes], pattern: re.Pattern[bytes]) -> bool:
+    """A search of the workbook's XML, which is far quicker than parsing it."""
+    with ZipFile(file) as archive:
+        for name in (name for name in archive.namelist() if name.endswith(".xml")):
+            with archive.open(name) as part:
+                tail = b""
+                while block := part.read(BLOCK_CHARS):
+                    if pattern.search(tail + block):
+                        return True
+                    tail = block[-100:]
+    return False
