@@ -99,6 +99,7 @@ def test_a_path_reaches_into_a_cell_that_holds_json():
     [
         (["id=identifier"], "takes FIELD=SOURCE"),
         (["event_type="], "takes FIELD=SOURCE"),
+        (["transaction_id='a'"], "only the first row"),
         (["event_type=a", "event_type=b"], "two sources"),
         (["event_type=api_call"], "no column api_call, which --map names.*quote it"),
     ],

@@ -236,7 +236,7 @@ def _written(path: Path | None) -> Iterator[Any]:
     try:
         with ExitStack() as stack:
             file = stack.enter_context(draft.open("wb"))
-            if path.suffix == ".gz":
+            if path.suffix.lower() == ".gz":
                 yield stack.enter_context(gzip.GzipFile(path.name, "wb", 1, file))
             else:
                 yield file

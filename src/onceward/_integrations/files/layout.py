@@ -60,6 +60,8 @@ def parse_map(rules: Iterable[str]) -> dict[str, str]:
                 f"--map takes FIELD=SOURCE, not {rule!r:.80}. The field is one of "
                 f"{', '.join(REQUIRED)}, {PROPERTIES} or {_PREFIX}NAME."
             )
+        if target == "transaction_id" and _CONSTANT.fullmatch(source):
+            raise InvalidInput("With a constant transaction_id, only the first row would count.")
         if sources.setdefault(target, source) != source:
             raise InvalidInput(f"--map names two sources for {target}. Keep one.")
     return sources
