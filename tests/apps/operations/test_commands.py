@@ -31,6 +31,9 @@ def test_help_and_the_docs_give_every_option_and_its_variable(name):
     shown = CliRunner().invoke(app, [*name.split(), "--help"], env={"COLUMNS": "80"})
     assert shown.exit_code == 0
     for option in options_of(name):
+        if option.name == "yes":  # Nothing in the environment may skip a preview.
+            assert option.envvar is None
+            continue
         assert option.envvar in shown.output
         flag = re.escape(option.opts[0])
         assert re.search(rf"^\|.*`{flag}`.*`{option.envvar}`", CONFIGURATION, re.MULTILINE), flag
