@@ -96,18 +96,21 @@ async def _counter(url: str, query: str) -> Callable[[], Awaitable[int]]:
     return lambda: connection.fetchval(query)
 
 
-def dbos(url: str, timer: "Timer", threads: int) -> None:
-    """Workflows are called directly from a few threads, which spares it its polled queue.
-
-    It has no key for its hosted service, whose address is set to this machine all the same.
-    """
+def configure_dbos(url: str) -> None:
+    """It has no key for its hosted service, whose address is set to this machine all the same."""
     for name in [name for name in os.environ if name.startswith("DBOS")]:
         del os.environ[name]
-    import psycopg
-    from dbos import DBOS, SetWorkflowID
+    from dbos import DBOS
 
     settings = {"name": "bench", "system_database_url": url, "log_level": "WARNING"}
     DBOS(config=settings | {"conductor_url": "ws://127.0.0.1", "enable_otlp": False})
+
+
+def dbos(url: str, timer: "Timer", threads: int) -> None:
+    """Workflows are called directly from a few threads, which spares it its polled queue."""
+    configure_dbos(url)
+    import psycopg
+    from dbos import DBOS, SetWorkflowID
 
     @DBOS.workflow()
     def no_op(payload: dict[str, Any]) -> dict[str, Any]:

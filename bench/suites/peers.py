@@ -33,6 +33,7 @@ def rows(slow_disk: bool = False) -> Iterator[Row]:
     yield _one_caller("sqlite", replays=False)
     yield _one_caller("sqlite", replays=True)
     yield _one_caller("postgres", replays=False)
+    yield from _steps()
     yield from _jobs(slow_disk)
 
 
@@ -108,6 +109,22 @@ def _one_caller(store: str, replays: bool) -> Row:
     ]
     name = f"decorator/1/{'replay' if replays else 'new'}/{store}"
     return Row(name, "calls", contenders, [Target(PEER, 1)])
+
+
+def _steps() -> Iterator[Row]:
+    """DBOS is tried in several ways, since it may be at its best with fewer callers."""
+    ours = partial(in_process.contender, kind="postgres")
+    peer = partial(ours, group="DBOS", is_peer=True)
+    alone = peer("steps:dbos", name="DBOS, one thread", threads=1)
+    contenders = [
+        ours("steps:onceward_tasks", callers=64),
+        peer("steps:dbos_tasks", name="DBOS, 64 tasks", callers=64),
+        *(peer("steps:dbos", name=f"DBOS, {n} threads", threads=n) for n in (64, 4, 2)),
+        alone,
+    ]
+    yield Row("steps/64/postgres", "calls of three steps", contenders, [Target("DBOS", 15)])
+    contenders = [ours("steps:onceward"), alone]
+    yield Row("steps/1/postgres", "calls of three steps", contenders, [Target("DBOS", 3)])
 
 
 def _jobs(slow_disk: bool) -> Iterator[Row]:
