@@ -36,8 +36,8 @@ def test_a_key_is_shown_and_released(once, url):
     assert (shown["state"], shown["scope"]) == ("running", "function:charge")
     assert "--force" in cli(url, "keys", "release", "k", "--why", "stuck", fails=True)
     cli(url, "keys", "release", "k", "--why", "stuck", "--who", "on call", "--force")
-    story = cli(url, "keys", "show", "k")
-    assert all(words in story for words in ("is gone", "key.release", "on call", "stuck"))
+    shown = cli(url, "keys", "show", "k")
+    assert all(words in shown for words in ("is gone", "key.release", "on call", "stuck"))
     assert "has no key 'K'" in cli(url, "keys", "show", "K", fails=True)
 
 

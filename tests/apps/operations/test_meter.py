@@ -15,6 +15,7 @@ from tests.support.processes import eventually
 FORKING = """
 import os, sys
 from onceward import Onceward
+from onceward._core.instance import internals
 
 once = Onceward(sys.argv[1])
 internals(once).meter.count("default", "keys", "new", 100)

@@ -160,5 +160,6 @@ def test_health_follows_the_store():
         down = httpx.get(health, timeout=30)
         assert (down.status_code, down.json()["code"]) == (503, "store_unavailable")
         assert "127.0.0.1" not in down.text
+        assert httpx.get(f"{server.address}/livez", timeout=30).json() == {"status": "ok"}
         postgres.start()
         assert eventually(lambda: httpx.get(health, timeout=30).status_code == 200)

@@ -204,11 +204,10 @@ def _print_key(key: Key) -> None:
         )
     if key.state == "unknown":
         held = next((step.name for step in key.steps if step.state == "unknown"), None)
+        what, how = (f"the step {held}", " Name it with --step.") if held else ("it", "")
         print_line(
-            f"Check whether {f'the step {held}' if held else 'it'} took effect. If so, run "
-            f"`onceward keys resolve`; if not, `onceward keys release`."
-            + " Name it with --step."
-            * bool(held)
+            f"Check whether {what} took effect. If so, run `onceward keys resolve`; "
+            f"if not, `onceward keys release`.{how}"
         )
 
 

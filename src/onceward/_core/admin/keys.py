@@ -192,7 +192,8 @@ class Keys(Mechanism):
         """
         if (caller is None) == (key is None):
             raise InvalidInput("Name either a caller or a key to erase.")
-        subject = check_text("caller" if key is None else "key", key or str(caller), 1024)
+        name, text = ("caller", str(caller)) if key is None else ("key", key)
+        subject = check_text(name, text, 1024)
         who, why = audit.signature(who, why)
         # On record first, since what follows may be cut short. It is safe to repeat.
         await self._store.write(
