@@ -111,6 +111,20 @@ def test_work_is_not_rerun_once_its_derived_keys_may_be_forgotten(
     assert longer("k") == "again"
 
 
+def test_a_rerun_that_did_nothing_leaves_the_first_attempt_in_doubt(keys_once, keys_clock):
+    def refused(key):
+        raise ConnectionRefusedError
+
+    crash(guard(keys_once, lambda key: die()), "k")
+    keys_clock.advance(31)
+    for _ in range(2):
+        with pytest.raises(ConnectionRefusedError):
+            guard(keys_once, refused, on_crash="rerun", retry_on=ConnectionRefusedError)("k")
+    keys_clock.advance(24 * 3600)
+    with pytest.raises(OutcomeUnknown, match="rerun_within"):
+        guard(keys_once, counting([]), on_crash="rerun")("k")
+
+
 def test_a_callback_may_give_the_result_however_late(keys_once, keys_clock):
     crash(guard(keys_once, lambda key: die()), "k")
     keys_clock.advance(100 * 3600)

@@ -108,7 +108,7 @@ class KeysMachine(StoreMachine):
         key = self.keys.get(name)
         if key is None or key.attempt is not attempt:
             return  # It lost the key while it was paused, and must change nothing.
-        if ending == "cancel":
+        if ending == "cancel" or (ending == "release" and attempt.recovering):
             key.ends_at = self.now
         elif ending == "release":
             del self.keys[name]

@@ -45,7 +45,7 @@ class Attempt(Guarded):
 
     __slots__ = (
         *("_journal", "_renewer", "_last_write", "_store", "age_ms", "begun", "claim", "ended"),
-        *("may_hold", "policy", "replaced", "request"),
+        *("_left_to_retry", "may_hold", "policy", "replaced", "request"),
     )
 
     def __init__(
@@ -68,6 +68,7 @@ class Attempt(Guarded):
         #: The details of the unfinished work that it takes over, and how long ago that began.
         self.replaced: Details | None = None
         self.age_ms = 0
+        self._left_to_retry = False
         self._store = store
         self._renewer = renewer
         self._journal: Journal | None = None
@@ -148,7 +149,10 @@ class Attempt(Guarded):
         if halt and halt.trouble >= (Trouble.IN_DOUBT if fails else Trouble.BLOCKING):
             return self._stop(halt.cause)
         if fails and self.may_be_retried:
-            self.released = True
+            self.released = self._left_to_retry = True
+            if self.recovering and self.policy.repeats_effects:
+                # Forgetting the key would let a retry run later than `rerun_within`.
+                return self._stop("A rerun did nothing, but an attempt before it may have.")
             if not await self._had_steps(journal):
                 return RELEASE, self.claim
             cause = halt.cause if halt else "The work was released after some of its steps."

@@ -1,4 +1,4 @@
-"""The options that every door offers for its keys."""
+"""The options that every guard offers for its keys."""
 
 from collections.abc import Callable
 from typing import Any, Literal, TypedDict
@@ -47,5 +47,6 @@ class KeyPolicy:
         self.rerun_within_ms = duration_ms("rerun_within", rerun_within)
         self.takes_over_unknown = on_crash != "hold"
         self.reruns = on_crash in ("rerun", "resume")
+        self.repeats_effects = on_crash == "rerun"
         self.reconcile = on_crash if callable(on_crash) else None
         self.store_result = store_result

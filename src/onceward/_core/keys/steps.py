@@ -8,7 +8,7 @@ from onceward._base.fingerprint import digest
 from onceward._base.times import DAY_MS
 from onceward._core.keys.attempt import Attempt
 from onceward._core.keys.commands import FINISH, RELEASE
-from onceward._core.keys.details import Details, Note, decode_details
+from onceward._core.keys.details import Details, Note
 from onceward._core.keys.journal import INSIDE, Journal, Place
 from onceward._core.keys.policy import KeyPolicy
 from onceward._core.keys.request import MAX_KEY_LENGTH, KeyRequest
@@ -121,7 +121,7 @@ class StepAttempt(Attempt):
         work, place = self._work, self._place
         write = self._last_write and self._last_write[0]
         step = f"The step {str(place)!r}"
-        if self.released and (write is RELEASE or self._awaits_retry):
+        if write is RELEASE or self._left_to_retry:
             journal.give_back(place, self.claim.fingerprint)
             if self.raised:
                 work.halt(place, Trouble.PASSING, f"{step} raised {self.raised}.")
@@ -131,7 +131,3 @@ class StepAttempt(Attempt):
                 work.halt(place, halt.trouble, halt.cause)
             else:
                 work.halt(place, Trouble.IN_DOUBT, f"{step} was interrupted.")
-
-    @property
-    def _awaits_retry(self) -> bool:
-        return decode_details(self.claim.details).awaits_retry
