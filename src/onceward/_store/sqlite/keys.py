@@ -54,9 +54,10 @@ SELECT id, org, label, fingerprint, credentials, owner, started_at,
 FROM ({{rows}}) CROSS JOIN onceward_claims ON id = column1 AND owner = column2
 """
 
-_EXPIRE_STEPS = """
+# Those that have expired are of an earlier use of the key, and must not come back.
+_EXPIRE_STEPS = f"""
 UPDATE onceward_outcomes SET expires_at = (SELECT expires_at FROM onceward_outcomes WHERE id = ?3)
-WHERE id BETWEEN ?1 AND ?2
+WHERE id BETWEEN ?1 AND ?2 AND +expires_at > {NOW}
 """
 
 _RELEASE = "DELETE FROM onceward_claims WHERE (id, owner) IN ({rows}) RETURNING id, owner"

@@ -130,10 +130,12 @@ BEGIN
             owners := owners || c.owner;
             IF c.steps IS NOT NULL THEN
                 -- An unfinished step has expired at once, which is to say that it is gone.
+                -- Those that had expired are of an earlier use of the key, and must not come back.
                 UPDATE onceward.keys
                 SET expires_at = CASE WHEN outcome IS NULL THEN 0 ELSE now + c.retention_ms END,
                     finished_at = coalesce(finished_at, now)
-                WHERE id BETWEEN c.steps AND c.steps || last_id;
+                WHERE id BETWEEN c.steps AND c.steps || last_id
+                AND coalesce(expires_at > now, true);
             END IF;
         END IF;
     END LOOP;
