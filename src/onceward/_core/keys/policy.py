@@ -10,6 +10,8 @@ OnCrash = Literal["hold", "rerun", "resume"] | Callable[..., Any]
 
 
 class KeyOptions(TypedDict, total=False):
+    """The options of a guarded function or request. A `Duration` is seconds or a `timedelta`."""
+
     #: How long a finished key is remembered.
     retention: Duration
     #: How long after its owner dies a key turns unknown.
