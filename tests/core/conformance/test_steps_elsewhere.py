@@ -176,6 +176,29 @@ def test_a_transaction_is_a_step_that_needs_nobody(once, url, clock):
     assert key.notes == {"item1": "1", "item2": "2"}
 
 
+def test_steps_that_have_expired_do_not_return_when_the_key_is_used_again(
+    keys_once, keys_clock, effects
+):
+    faults = []
+    charge, mail = two_steps(keys_once, effects, [])
+
+    @keys_once.idempotent("checkout", key=str, on_crash="resume")
+    def checkout(key):
+        payment = charge()
+        if faults:
+            raise faults.pop()
+        mail(payment)
+
+    checkout("k")
+    keys_clock.advance(86_401)
+    faults.append(ValueError())
+    with pytest.raises(ValueError, match=r"^$"):
+        checkout("k")
+    keys_once.keys.release("k", why="The bug is mended.")
+    checkout("k")
+    assert effects.all == ["charge", "mail"] * 2
+
+
 def test_a_key_with_no_steps_or_notes_costs_two_calls_to_the_store(keys_once):
     def counted(mode, work):
         calls.append(threading.current_thread())
