@@ -6,6 +6,9 @@ import sys
 
 import pytest
 
+from tests.test_docs import ROOT, blocks
+
+[SETTINGS] = blocks(ROOT / "docs/http.md", "py")
 READ_THEN_WRITE = """
 import shop.wsgi
 import sqlite3
@@ -41,21 +44,21 @@ def run(tmp_path):
     def run(setting, program="import shop.wsgi"):
         python("-m", "django", "startproject", "shop", ".").check_returncode()
         with (tmp_path / "shop/settings.py").open("a") as settings:
-            settings.write(f'MIDDLEWARE += ["onceward.django.IdempotencyMiddleware"]\n{setting}\n')
+            settings.write(setting)
         return python("-c", program)
 
     return run
 
 
 def test_with_no_store_the_error_shows_the_setting(run):
-    assert 'ONCEWARD = {"url": BASE_DIR / "onceward.db"}' in run("").stderr
+    assert 'ONCEWARD = {"url": BASE_DIR / "onceward.db"}' in run(SETTINGS.splitlines()[0]).stderr
 
 
 def test_a_store_of_its_own_leaves_the_database_alone(run):
-    done = run('ONCEWARD = {"url": BASE_DIR / "onceward.db"}', PRINT_OPTIONS)
+    done = run(SETTINGS, PRINT_OPTIONS)
     assert done.stdout == "{}\n", done.stderr
 
 
 def test_sharing_the_projects_file_does_not_fail_its_transactions(run):
-    done = run('ONCEWARD = {"url": BASE_DIR / "db.sqlite3"}', READ_THEN_WRITE)
+    done = run(SETTINGS.replace("onceward.db", "db.sqlite3"), READ_THEN_WRITE)
     assert done.returncode == 0, done.stderr

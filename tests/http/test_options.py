@@ -8,6 +8,7 @@ from django.core.exceptions import PermissionDenied
 from fastapi import HTTPException
 from werkzeug.exceptions import Forbidden
 
+from onceward import InvalidInput
 from tests.http.checks import assert_refused, assert_replays, replayed
 from tests.http.guards import under_leases
 from tests.http.shop import Locked
@@ -90,6 +91,26 @@ def test_a_refused_forgery_does_not_use_up_a_webhooks_id(api):
     assert_replays(deliver(200, "real"), first)
     again = deliver(200, "signed anew, or forged")
     assert (again.status_code, again.content, replayed(again)) == (200, b"", True)
+
+
+def test_a_webhook_that_key_verifies_is_safe_from_forgeries_and_runs_after_a_failure(api):
+    def verified_id(request):
+        if request.headers["signature"] == "forged":
+            raise InvalidInput("The signature is wrong.")
+        return field("id")(request)
+
+    def deliver(signature, status=200):
+        event, headers = {"id": "evt_1", "signed": signature}, {"signature": signature}
+        return api.post(f"/pay?status={status}", key=None, json=event, headers=headers)
+
+    named = {"caller": lambda request: "provider", "fingerprint": lambda request: None}
+    api.configure(key=verified_id, retry_on=503, **named)
+    assert_refused(deliver("forged"), 400, "invalid_request")
+    assert deliver("1", 503).status_code == 503
+    first = deliver("2")
+    assert_replays(deliver("3"), first)
+    assert_refused(deliver("forged"), 400, "invalid_request")
+    assert (first.status_code, api.shop.runs) == (200, 2)
 
 
 @pytest.mark.parametrize("status", [503, 409])

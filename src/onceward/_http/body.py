@@ -17,6 +17,7 @@ IN_MEMORY_BYTES = 128 * 1024
 CHUNK_BYTES = 256 * 1024
 #: How long an upload may go without sending anything.
 STALL_SECONDS = 15.0
+GZIP_NAMES = (b"gzip", b"x-gzip")
 
 
 class NotGzip(InvalidInput):

@@ -15,7 +15,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 
 from onceward._base.fingerprint import canonical_json, digest
 from onceward._base.forking import around_fork, notice_fork
-from onceward._http.body import Body, NotGzip, chunks_of
+from onceward._http.body import GZIP_NAMES, Body, NotGzip, chunks_of
 from onceward._http.head import Head
 
 #: Larger JSON and forms count by their bytes, so that memory stays bounded.
@@ -43,7 +43,7 @@ _turn = _Turn()
 
 def fingerprint(head: Head, body: Body) -> bytes:
     content_type = head.last.get(b"content-type", b"")
-    if head.last.get(b"content-encoding", b"").lower() in (b"gzip", b"x-gzip"):
+    if head.last.get(b"content-encoding", b"").lower() in GZIP_NAMES:
         content = _zipped_content(content_type, body)
     else:
         content = _content(content_type, body)
