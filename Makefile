@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv-lowest
 
-.PHONY: run test test-lowest lint bench torture
+.PHONY: run test test-lowest lint api bench torture
 
 run: .venv/installed
 	$(BIN)/onceward serve
@@ -20,6 +20,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+api: .venv/installed-dev
+	$(BIN)/python scripts/api_page.py
 
 bench: .venv/installed-dev
 	$(BIN)/python -m bench $(ARGS)

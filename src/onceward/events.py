@@ -5,6 +5,7 @@ from onceward._core.events.conflicts import EventConflict
 from onceward._core.events.dead_letters import DeadLetter
 from onceward._core.events.erasure import EventErasure
 from onceward._core.events.feed import Feed
+from onceward._core.events.log import EventLog
 from onceward._core.events.model import Consumer, Event, FeedEvent, IngestResult, Stall
 from onceward._core.events.totals import Period, Total, Unmatched, UnmatchedName, Usage
 from onceward._core.events.voiding import VoidResult
@@ -16,6 +17,7 @@ __all__ = [
     "Event",
     "EventConflict",
     "EventErasure",
+    "EventLog",
     "EventsGone",
     "Feed",
     "FeedEvent",

@@ -8,14 +8,17 @@ from onceward._core.jobs.model import (
     InvalidJobIdError,
     Job,
     JobDetails,
+    JobRepository,
     JobRequest,
     JobStateError,
     Message,
+    Org,
     Reason,
     Receipt,
     Reject,
     Response,
 )
+from onceward._core.jobs.registry import Jobs
 from onceward._core.jobs.repository import Repository
 from onceward._core.jobs.request import job_request_id
 from onceward._core.jobs.worker import Worker
@@ -28,9 +31,12 @@ __all__ = [
     "InvalidJobIdError",
     "Job",
     "JobDetails",
+    "JobRepository",
     "JobRequest",
     "JobStateError",
+    "Jobs",
     "Message",
+    "Org",
     "Reason",
     "Receipt",
     "Reject",

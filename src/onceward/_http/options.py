@@ -17,6 +17,8 @@ _SAFE_METHODS = frozenset({"GET", "HEAD", "OPTIONS", "TRACE"})
 
 
 class HttpOptions(KeyOptions, total=False):
+    """The options of a middleware, or of a route's guard."""
+
     #: Gives the stable identity behind a request, or None if it has none.
     caller: Callback | None
     #: Refuse a POST or PATCH that has no key.

@@ -31,7 +31,8 @@ class OncewardCollector(Collector):
         self._once = once
 
     def describe(self) -> list[Family]:
-        return []  # Otherwise registering would read the store.
+        """Nothing, so that registering does not read the store."""
+        return []
 
     def collect(self) -> list[Family]:
         with suppress(StoreUnavailable):  # A store that takes no writes can still be read.

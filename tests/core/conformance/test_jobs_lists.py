@@ -51,7 +51,7 @@ def test_search_takes_the_start_of_an_id_or_a_full_name(once, repository):
     assert ids(once.jobs.search, "ada", 2) == [["ada_1", "ada_2"], ["ada_0"]]
     assert ids(once.jobs.search, "repositories/zoo/jobs/ad") == [["ada_0"]]
     assert ids(once.jobs.search, "%") == [[]]
-    assert ids(once.jobs.find, "repositories/shop/jobs/bob") == [["bob"]]
+    assert [job.id for job in once.jobs.find("repositories/shop/jobs/bob")] == ["bob"]
     assert once.org("acme").jobs.search("ada") == []
 
 

@@ -48,6 +48,8 @@ class Attention(Struct):
 
 
 class Status(Struct):
+    """What `once.status()` gives. A store that holds only keys has None for the rest."""
+
     store: str
     schema_version: int
     org: str

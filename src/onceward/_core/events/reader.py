@@ -89,14 +89,14 @@ class FeedReader(Mechanism):
         return self._matched(tx, found if raw else _decode(jsontext.encode(found)))
 
     @reads
-    def search_newest(self, tx: Transaction, start: str, limit: int = 100) -> Page[FeedEvent]:
+    def search_newest(self, tx: Transaction, start: str, limit: int = 100) -> list[FeedEvent]:
         """Events whose id starts with this text, among about the 20,000 newest, newest first.
 
         Ids are kept as hashes, so an older event can be found only by its whole id.
         """
         start, limit = check_text("start", start, MAX_ID_LENGTH), min(check_limit(limit), MAX_BATCH)
         ids = list(islice(newest_ids(tx, self.org, start), limit))
-        return Page(reversed(within(tx, self.search, ids)))
+        return within(tx, self.search, ids)[::-1]
 
     @reads
     def read(

@@ -21,6 +21,8 @@ _IDS_SHOWN = 5
 
 
 class VoidResult(Struct, frozen=True):
+    """What voiding some events changed."""
+
     voided: int
     #: How many had been voided before. Nothing changes for those.
     already_voided: int

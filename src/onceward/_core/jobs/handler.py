@@ -25,6 +25,8 @@ _running: ContextVar[JobRecord] = ContextVar("onceward_job")
 
 
 class CurrentJob(NamedTuple):
+    """The job that a handler is running."""
+
     id: str
     job_type: str
     #: From 1. It rises only for a type with `retries`.

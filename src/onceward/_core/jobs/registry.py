@@ -81,9 +81,9 @@ class Jobs(Mechanism):
         return job_page(tx, self._owners(tx, repository), statuses, job_type, after, limit)
 
     @reads
-    def find(self, tx: Transaction, id: str) -> Page[Job]:
+    def find(self, tx: Transaction, id: str) -> builtins.list[Job]:
         """The job with this request id in each repository that has one, or with this full name."""
-        return Page(public_job(*found) for found in self._named(tx, id, None))
+        return [public_job(*found) for found in self._named(tx, id, None)]
 
     @reads
     def search(

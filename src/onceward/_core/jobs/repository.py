@@ -35,6 +35,8 @@ MAX_BATCH_BYTES = 64_000_000
 class Repository:
     """A set of job types whose request ids are unique together. `once.jobs.repository` gives it."""
 
+    id: str
+
     def __init__(self, stored: StoredRepository, engine: KeyEngine) -> None:
         self._engine = engine
         self.id = stored.id

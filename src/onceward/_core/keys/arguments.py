@@ -14,7 +14,7 @@ from onceward._core.mechanism import check_text
 
 R = TypeVar("R")
 
-Key = str | int | UUID
+KeyLike = str | int | UUID
 #: Every parameter's value, in the order of the signature.
 Arguments = dict[str, Any]
 

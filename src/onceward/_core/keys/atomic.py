@@ -12,7 +12,7 @@ from onceward._base.errors import ConfigurationError, InvalidInput, OncewardErro
 from onceward._base.fingerprint import canonical_value, digest
 from onceward._base.times import Duration
 from onceward._base.waiting import run_blocking
-from onceward._core.keys.arguments import Key, key_text
+from onceward._core.keys.arguments import KeyLike, key_text
 from onceward._core.keys.attempt import completion
 from onceward._core.keys.details import Details
 from onceward._core.keys.engine import KeyEngine
@@ -44,6 +44,8 @@ _results_of = lru_cache(maxsize=1024)(Results)
 
 
 class Atomic:
+    """`once.atomic`: commits a key in your own database transaction."""
+
     def __init__(self, engine: KeyEngine, backend: Backend, on_use: Callable[[], None]) -> None:
         self._engine = engine
         self._backend = backend
@@ -54,7 +56,7 @@ class Atomic:
         connection: object,
         name: str,
         *,
-        key: Key | EllipsisType = ...,
+        key: KeyLike | EllipsisType = ...,
         params: object = None,
         returns: Any = Any,
         retention: Duration = 24 * 3600,

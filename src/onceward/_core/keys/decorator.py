@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from onceward._base.errors import ConfigurationError, OutcomeUnknown
 from onceward._base.waiting import run_blocking
-from onceward._core.keys.arguments import Arguments, Key, Parameters, key_text
+from onceward._core.keys.arguments import Arguments, KeyLike, Parameters, key_text
 from onceward._core.keys.attempt import Attempt
 from onceward._core.keys.details import Details
 from onceward._core.keys.engine import KeyEngine
@@ -49,10 +49,12 @@ class _Declared(Struct):
     #: The names that were visible where the function was defined.
     scope: dict[str, Any]
     #: None for a step.
-    key: Callable[..., Key] | None = None
+    key: Callable[..., KeyLike] | None = None
 
 
 class Idempotent:
+    """`once.idempotent`: the decorator for guarded functions."""
+
     def __init__(self, engine: KeyEngine) -> None:
         self._engine = engine
 
@@ -60,7 +62,7 @@ class Idempotent:
         self,
         name: str,
         *,
-        key: Callable[..., Key],
+        key: Callable[..., KeyLike],
         retry_on: ExceptionTypes = (),
         reraise: ExceptionTypes = (),
         ignore: Collection[str] = (),
@@ -83,6 +85,8 @@ class Idempotent:
 
 
 class StepDecorator:
+    """`once.step`: the decorator for the steps of guarded work."""
+
     def __init__(self, engine: KeyEngine) -> None:
         self._engine = engine
 

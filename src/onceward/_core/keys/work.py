@@ -15,10 +15,11 @@ from onceward._core.keys.request import KeyRequest
 
 
 class Rerun(Enum):
+    """What an `on_crash` callback returns once it knows that the lost attempt had no effect."""
+
     RERUN = "rerun"
 
 
-#: What an `on_crash` callback returns once it knows that the lost attempt had no effect.
 RERUN: Final = Rerun.RERUN
 
 
