@@ -43,7 +43,7 @@ def test_ten_times_what_it_can_hold(sqlite_url):
         for start in range(0, len(requests), ROOM):
             part = slice(start, start + ROOM)
             for first, again in zip(replies[part], at_once(server, requests[part]), strict=True):
-                assert json.loads(again.body) == {"accepted": 1, "duplicates": 0}
+                assert json.loads(again.body) == {"accepted": 1, "duplicates": 0, "conflicts": 0}
                 assert ("idempotent-replayed" in again.headers) == (first.status == 200)
 
 
