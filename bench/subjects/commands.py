@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bench.subjects import expect, key
-from bench.subjects.fill import event_texts
+from bench.subjects.fill import add_events, add_keys, event_texts
+from onceward import Onceward
 
 if TYPE_CHECKING:
     from bench.subjects.call import Timer
@@ -40,6 +41,21 @@ def export_events(url: str, timer: "Timer", format: str, stored: int) -> None:
     lines = _time_once(timer, stored, "events", "export", "--store", url, "--format", format)
     expect("lines", lines.count("\n"), stored + (format == "csv"))
     expect("the last event is there", key(stored - 1) in lines, True)
+
+
+def copy(url: str, timer: "Timer", what: str, count: int) -> None:
+    """From an SQLite store of `count` events or keys."""
+    add = add_events if what == "events" else add_keys
+    batches = [range(start, start + 2500) for start in range(0, count, 2500)]
+    with tempfile.TemporaryDirectory() as folder:
+        with Onceward(source := f"sqlite:///{folder}/source.db") as once:
+            expect("stored", sum(add(once, batch) for batch in batches), count)
+        command = "copy", "--store", source, "--to", url, "--json"
+        copied = json.loads(_time_once(timer, count, *command))
+    expect("copied", copied["records"][what], count)
+    timer.sample["closed_ms"] = copied["closed_seconds"] * 1000
+    with Onceward(url) as once:
+        expect("new when sent again", add(once, batches[-1]), 0)
 
 
 def _write_events(path: Path, count: int) -> None:

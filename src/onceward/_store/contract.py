@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from onceward._store.tables.jobs import JobTable
     from onceward._store.tables.keys import Claim, Completion, KeyRecord, KeyTable
     from onceward._store.tables.resources import ResourceTable
+    from onceward._store.tables.rows import IdRows, RowTable
     from onceward._store.tables.tokens import TokenTable
 
 R = TypeVar("R")
@@ -56,7 +57,7 @@ class Seal(NamedTuple):
 
     #: What those who are refused are told.
     note: str
-    #: Whether only new claims are refused, so that running work can still record its outcome.
+    #: Whether only new keys and jobs are held back, so that running work can end with its steps.
     draining: bool = False
 
 
@@ -88,6 +89,10 @@ class Transaction(Protocol):
     def jobs(self) -> JobTable: ...
     @property
     def contents(self) -> Contents: ...
+    @property
+    def rows(self) -> RowTable: ...
+    @property
+    def id_rows(self) -> IdRows: ...
 
     @property
     def now(self) -> int:
@@ -121,6 +126,9 @@ class Backend(Protocol):
         """
 
     def current_seal(self) -> Seal | None: ...
+
+    def track_changes(self, *, on: bool) -> None:
+        """Have the store itself note each row that changes, or stop and forget the notes."""
 
     def close(self) -> None:
         """Drop idle connections. The next call opens new ones."""

@@ -12,7 +12,7 @@ from onceward._base.errors import ConfigurationError, StoreUnavailable
 from onceward._base.forking import around_fork, notice_fork
 from onceward._base.waiting import running_loop
 from onceward._store.commit_queue import CommitQueue, Request
-from onceward._store.contract import Backend, FullBackend, Mode, Transaction, Transient
+from onceward._store.contract import Backend, FullBackend, Mode, Sealed, Transaction, Transient
 from onceward._store.key_register import check_keys, register_key
 
 Item = TypeVar("Item")
@@ -169,7 +169,7 @@ class Store:
             of_the_store = isinstance(error, StoreUnavailable | ConfigurationError)
             if of_the_store:
                 self.steady_since = time.monotonic()
-            if len(group) > 1 and (isinstance(error, Transient) or not of_the_store):
+            if len(group) > 1 and (isinstance(error, Transient | Sealed) or not of_the_store):
                 return False  # One bad or blocked item must not fail the rest.
             group[0].result = error
             if of_the_store:

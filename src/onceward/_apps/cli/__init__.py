@@ -5,6 +5,7 @@ import sys
 import typer
 
 from onceward._apps.cli import (
+    copy,
     distribute,
     events,
     jobs,
@@ -25,7 +26,19 @@ app = typer.Typer(
     rich_markup_mode=None,  # Rich's help is slow to load, and cuts the names of variables short.
     pretty_exceptions_enable=False,  # They would print local variables, which may hold secrets.
 )
-for module in (serve, proxy, worker, jobs, events, operations, keys, tokens, rekey, distribute):
+for module in (
+    serve,
+    proxy,
+    worker,
+    jobs,
+    events,
+    operations,
+    keys,
+    tokens,
+    rekey,
+    copy,
+    distribute,
+):
     app.add_typer(module.app)
 
 

@@ -1,19 +1,16 @@
 """`onceward distribute`."""
 
-import time
 from typing import Annotated
 
 import typer
 
 from onceward._apps.cli.options import AsJson, StoreUrl, open_store, option
-from onceward._apps.cli.output import print_json, print_line, print_table
+from onceward._apps.cli.output import print_json, print_line, print_table, progress_printer
 from onceward._base.errors import ConfigurationError
 from onceward._core.instance import internals
 from onceward._store.contract import DistributingBackend
 
 app = typer.Typer()
-
-_PROGRESS_EVERY_SECONDS = 5
 
 
 @app.command()
@@ -29,20 +26,13 @@ def distribute(
 
     The store may be in use. If this is interrupted, run it again.
     """
-    shown_at = time.monotonic()
-
-    def show_progress(moved: int) -> None:
-        nonlocal shown_at
-        if time.monotonic() - shown_at >= _PROGRESS_EVERY_SECONDS:
-            shown_at = time.monotonic()
-            print_line(f"Moved {moved:,} event ids so far.", err=True)
-
+    show = progress_printer()
     with open_store(store) as once:
         if not isinstance(backend := internals(once).store.backend, DistributingBackend):
             raise ConfigurationError(
                 "Only a PostgreSQL store can be distributed. Move this one with `onceward copy`."
             )
-        result = backend.distribute(parts, show_progress)
+        result = backend.distribute(parts, lambda ids: show(f"Moved {ids:,} event ids so far."))
     if as_json:
         print_json(result._asdict())
     else:

@@ -1,7 +1,8 @@
 """What commands print: tables for people, or JSON for scripts. Users' text stays text."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 import typer
@@ -11,6 +12,7 @@ from onceward._core.admin.visible import visible
 from onceward._core.audit import Change
 
 _NOT_PLAIN_ASCII = re.compile(r"[^\x00-\x7e]+")
+_PROGRESS_EVERY_SECONDS = 2
 
 
 def print_json(value: object) -> None:
@@ -20,6 +22,19 @@ def print_json(value: object) -> None:
 
 def print_line(text: str, *, err: bool = False) -> None:
     typer.echo(visible(text), err=err)
+
+
+def progress_printer() -> Callable[[str], None]:
+    """It shows one of its lines every few seconds, on standard error."""
+    shown_at = time.monotonic()
+
+    def show(text: str) -> None:
+        nonlocal shown_at
+        if time.monotonic() - shown_at >= _PROGRESS_EVERY_SECONDS:
+            shown_at = time.monotonic()
+            print_line(text, err=True)
+
+    return show
 
 
 def print_table(

@@ -18,7 +18,7 @@ from onceward._store.tables.events import CHUNK_BYTES, CHUNK_EVENTS, Draft, Loca
 WINDOW_MS = 34 * DAY_MS
 MAX_AHEAD_MS = DAY_MS
 #: An event exactly 34 days old is still admitted, so its id must outlast that moment.
-_ID_LIFE_MS = WINDOW_MS + 1
+ID_LIFE_MS = WINDOW_MS + 1
 
 
 def ingest(
@@ -78,7 +78,7 @@ class _Intake:
                 results[place] = error
         located: Located = {}
         if self._offered:
-            located = self._tx.events.append(self._org, self._drafts(), self._tx.now + _ID_LIFE_MS)
+            located = self._tx.events.append(self._org, self._drafts(), self._tx.now + ID_LIFE_MS)
         known = set().union(*located.values())
         copies: list[Event] = []
         senders: list[int] = []
@@ -120,7 +120,7 @@ class _Intake:
         if batch.latest > now:  # Such an event stays admissible for longer, so its id must too.
             for event, at in zip(batch.events, map(to_ms, batch.times), strict=True):
                 if at > now and share.get(event.transaction_id) is event:
-                    self._late_expiries[event.transaction_id] = at + _ID_LIFE_MS
+                    self._late_expiries[event.transaction_id] = at + ID_LIFE_MS
         self._offered |= share
         return share
 

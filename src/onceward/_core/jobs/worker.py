@@ -16,6 +16,7 @@ from onceward._base.waiting import run_blocking
 from onceward._core.jobs.lifecycle import CheckIn, Ending
 from onceward._core.jobs.runners import RunnerPool
 from onceward._core.jobs.stored import StoredRepository
+from onceward._store.contract import Sealed
 
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
@@ -166,7 +167,11 @@ class Worker:
         self._unanswered = [*self._unanswered[:_MAX_UNANSWERED], owner]
         start_by = time.monotonic() + self._lease_ms / 1000
         rows = len(self._endings) + sum(wanted.values())
-        taken = run_blocking(self._repository.change(check_in.apply, check_in.ids(), rows))
+        try:
+            taken = run_blocking(self._repository.change(check_in.apply, check_in.ids(), rows))
+        except Sealed:  # Nothing was taken, so stopping need not wait to give anything back.
+            self._unanswered.pop()
+            raise
         self._endings, self._unanswered = [], []
         for name, jobs in taken.items():
             if jobs:

@@ -27,6 +27,7 @@ from onceward._store.postgres.joined import Identity, PostgresJoinedKeys, has_un
 from onceward._store.postgres.schema import bring_up_to_date
 from onceward._store.postgres.settings import location_of, read_url
 from onceward._store.postgres.sql import Sql
+from onceward._store.postgres.tracking import track_changes
 from onceward._store.postgres.transaction import PostgresTransaction
 
 R = TypeVar("R")
@@ -58,6 +59,9 @@ class PostgresBackend(FullBackend, JoiningBackend, DistributingBackend):
 
     def current_seal(self) -> Seal | None:
         return self._run(Mode.READ, seals.get)
+
+    def track_changes(self, *, on: bool) -> None:
+        self._run(Mode.STATEMENTS, lambda tx: track_changes(tx.sql, on))
 
     def distribute(self, parts: int | None, on_moved: Callable[[int], object]) -> Distribution:
         return self._run(Mode.STATEMENTS, partial(distribute, parts, on_moved))

@@ -76,7 +76,8 @@ class PostgresJobs:
         return [name.partition("/")[2] for (name,) in rows]
 
     def ready(self, repository: str, job_type: str, limit: int) -> Batch:
-        return self._jobs(repository, "ready_jobs($1, $2, $3)", f"{repository}/{job_type}", limit)
+        unless_sealed = "ready_jobs($1, $2, $3) WHERE NOT EXISTS (SELECT FROM onceward.seal)"
+        return self._jobs(repository, unless_sealed, f"{repository}/{job_type}", limit)
 
     def due(self, repository: str, now: int, limit: int) -> Batch:
         return self._jobs(repository, "due_jobs($1, $2, $3, $4)", repository, now, limit)

@@ -17,6 +17,7 @@ from onceward._store.postgres.events import PostgresEvents
 from onceward._store.postgres.jobs import PostgresJobs
 from onceward._store.postgres.keys import PostgresKeys
 from onceward._store.postgres.resources import PostgresResources
+from onceward._store.postgres.rows import PostgresIdRows, PostgresRows
 from onceward._store.postgres.sql import NOW, Sql
 from onceward._store.postgres.tokens import PostgresTokens
 
@@ -49,6 +50,8 @@ class PostgresTransaction:
         self.consumers = PostgresConsumers(sql)
         self.jobs = PostgresJobs(sql, cipher)
         self.contents = PostgresContents(sql, cipher)
+        self.rows = PostgresRows(sql)
+        self.id_rows = PostgresIdRows(sql)
 
     def run(self, mode: Mode, work: Callable[[Self], R]) -> R:
         self._now = None

@@ -6,6 +6,7 @@ from typing import TypeVar
 from onceward._base.forking import around_fork
 from onceward._store.cipher import Cipher
 from onceward._store.contract import Backend, Mode, Seal, Transaction
+from onceward._store.redis.rows import track_changes
 from onceward._store.redis.scripts import Script
 from onceward._store.redis.settings import read_url
 from onceward._store.redis.shards import Shards
@@ -13,7 +14,7 @@ from onceward._store.redis.transaction import RedisTransaction
 
 R = TypeVar("R")
 
-_SEAL, _READ_SEAL = Script("seal"), Script("read_seal")
+_SEAL, _READ_SEAL = Script("seal", replicated=True), Script("read_seal")
 
 
 class RedisBackend(Backend):
@@ -36,6 +37,9 @@ class RedisBackend(Backend):
         replies = self._open().call_all(_READ_SEAL)
         found = [Seal(note.decode(), draining == b"1") for note, draining in replies if note]
         return min(found, key=lambda seal: seal.draining, default=None)
+
+    def track_changes(self, *, on: bool) -> None:
+        track_changes(self._open(), on)
 
     def close(self) -> None:
         shards, self._shards = self._shards, None

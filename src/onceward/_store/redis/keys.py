@@ -10,7 +10,9 @@ from struct import Struct
 from typing import Any
 
 from onceward._base.errors import OncewardError
+from onceward._store.contract import Sealed
 from onceward._store.redis.pipeline import Shard
+from onceward._store.redis.records import FAILED, HEAD, UNFINISHED
 from onceward._store.redis.scripts import Script
 from onceward._store.redis.shards import Shards, or_raise
 from onceward._store.tables.keys import (
@@ -52,9 +54,6 @@ _TIME = Struct(">d")
 _pack_holder = Struct(">16sq").pack
 #: Whether the lease has lapsed, the key's age, and the length of the details that follow.
 _STANDING = Struct(">?dI")
-#: A record up to its texts.
-_HEAD = Struct(">qBdddIIIH")
-_UNFINISHED, _FAILED = 0, 2
 _ID_BYTES = 16
 
 
@@ -68,7 +67,7 @@ class RedisKeys:
 
     def claim(self, claims: Sequence[Claim]) -> list[KeyRecord | bool]:
         return [
-            answer == 1 or (_record(answer) if type(answer) is bytes else answer)
+            answer == 1 or _refusal(answer)
             for answer in self._scatter(_CLAIM, [_packed_claim(claim) for claim in claims])
         ]
 
@@ -211,18 +210,24 @@ def _packed_completion(done: Completion) -> bytes:
     return b"".join((head, steps, details, done.outcome))
 
 
+def _refusal(answer: Any) -> Any:
+    if type(answer) is list:
+        return Sealed(answer[0].decode())
+    return _record(answer) if type(answer) is bytes else answer
+
+
 def _record(shown: bytes) -> KeyRecord:
     lapsed, age_ms, details = _STANDING.unpack_from(shown)
     head_at = _STANDING.size + details
-    owner, state, _, _, _, label, fingerprint, credentials, org = _HEAD.unpack_from(shown, head_at)
-    fingerprint_at = head_at + _HEAD.size + org + label
+    owner, state, _, _, _, label, fingerprint, credentials, org = HEAD.unpack_from(shown, head_at)
+    fingerprint_at = head_at + HEAD.size + org + label
     credentials_at = fingerprint_at + fingerprint
     outcome_at = credentials_at + credentials
     return KeyRecord(
         shown[fingerprint_at:credentials_at],
         shown[credentials_at:outcome_at],
         owner,
-        None if state == _UNFINISHED else shown[outcome_at:],
+        None if state == UNFINISHED else shown[outcome_at:],
         lapsed,
         int(age_ms),
         shown[_STANDING.size : head_at],
@@ -233,8 +238,8 @@ def _row(listed: bytes) -> KeyRow:
     id, shown = listed[:_ID_BYTES], listed[_ID_BYTES:]
     record = _record(shown)
     head_at = _STANDING.size + len(record.details)
-    _, state, started_at, finished_at, ends_at, label, _, _, org = _HEAD.unpack_from(shown, head_at)
-    label_at = head_at + _HEAD.size + org
+    _, state, started_at, finished_at, ends_at, label, _, _, org = HEAD.unpack_from(shown, head_at)
+    label_at = head_at + HEAD.size + org
     return KeyRow(
         id,
         shown[label_at : label_at + label],
@@ -242,9 +247,9 @@ def _row(listed: bytes) -> KeyRow:
         record.credentials,
         record.owner,
         record.lapsed,
-        state == _FAILED,
+        state == FAILED,
         int(started_at),
-        None if state == _UNFINISHED else int(finished_at),
-        None if state == _UNFINISHED else int(ends_at),
+        None if state == UNFINISHED else int(finished_at),
+        None if state == UNFINISHED else int(ends_at),
         record.details,
     )

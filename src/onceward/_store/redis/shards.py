@@ -49,7 +49,7 @@ class Shards:
             if self._in_cluster:
                 self._learn_routes(seed)
                 self._check_every_node()
-            self._check_format()
+            self.version = self._check_format()
         except BaseException:
             self.close()
             raise
@@ -135,15 +135,16 @@ class Shards:
             with suppress(StoreUnavailable):  # It is checked when it is next connected to.
                 node.idle.append(node.take()[0])
 
-    def _check_format(self) -> None:
+    def _check_format(self) -> int:
         ours = f"{FORMAT_VERSION} {len(self.all)} {_OLDEST_COMPATIBLE}"
         version, shards, *oldest = map(int, self.call(_FORMAT, self._format, ours).split()[:3])
         check_compatible(FORMAT_VERSION, version, max(oldest, default=None))
         if shards != len(self.all):
             raise ConfigurationError(
                 "The store's data was moved between a single server and a Cluster, which lay keys "
-                "out differently. Move it back, or start afresh with another ?prefix= in the URL."
+                "out differently. Move it back, and use `onceward copy`."
             )
+        return version
 
 
 def _shard(prefix: str, tag: str) -> Shard:

@@ -8,6 +8,7 @@ from onceward._store.encrypted_keys import encrypted_keys
 from onceward._store.redis.activity import RedisActivity
 from onceward._store.redis.contents import RedisContents
 from onceward._store.redis.keys import RedisKeys
+from onceward._store.redis.rows import RedisRows
 from onceward._store.redis.scripts import Script
 from onceward._store.redis.shards import FORMAT_VERSION, Shards
 
@@ -40,6 +41,7 @@ class RedisTransaction:
     dead_letters = _Missing("dead letters")
     consumers = _Missing("consumers of the feed")
     jobs = _Missing("jobs")
+    id_rows = _Missing("events")
 
     def __init__(self, shards: Shards, cipher: Cipher) -> None:
         self.cipher = cipher
@@ -54,6 +56,10 @@ class RedisTransaction:
     @property
     def contents(self) -> RedisContents:
         return RedisContents(self._shards, self.cipher)
+
+    @property
+    def rows(self) -> RedisRows:
+        return RedisRows(self._shards)
 
     @property
     def now(self) -> int:

@@ -27,6 +27,7 @@ from onceward._store.contract import (
 from onceward._store.sqlite import seals
 from onceward._store.sqlite.backup import copy_file
 from onceward._store.sqlite.joined import SqliteJoinedKeys
+from onceward._store.sqlite.rows import track_changes
 from onceward._store.sqlite.schema import is_behind, migrate
 from onceward._store.sqlite.sql import Locked, Sql, translate
 from onceward._store.sqlite.transaction import SqliteTransaction
@@ -91,6 +92,9 @@ class SqliteBackend(FullBackend, JoiningBackend, FileBackend):
 
     def current_seal(self) -> Seal | None:
         return self._run(Mode.READ, seals.get)
+
+    def track_changes(self, *, on: bool) -> None:
+        self._run(Mode.ALONE, lambda tx: track_changes(tx.sql, on))
 
     def _unless_sealed(self, work: Callable[[Transaction], R], tx: Transaction) -> R:
         if (seal := seals.get(cast(SqliteTransaction, tx))) and not seal.draining:

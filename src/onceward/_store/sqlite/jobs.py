@@ -102,7 +102,8 @@ class SqliteJobs:
     def ready(self, repository: str, job_type: str, limit: int) -> Batch:
         return self._jobs(
             repository,
-            "onceward_jobs j WHERE queue = ? ORDER BY priority DESC, number LIMIT ?",
+            """onceward_jobs j WHERE queue = ? AND NOT EXISTS (SELECT 1 FROM onceward_seal)
+            ORDER BY priority DESC, number LIMIT ?""",
             *(f"{repository}/{job_type}", limit),
         )
 

@@ -108,6 +108,8 @@ OR EXISTS (SELECT 1 FROM onceward_outcomes WHERE id BETWEEN column2 AND column3 
 
 # Outcomes are only ever appended, so their rowids give the order of time with no index.
 _NEWEST_ROWID = "SELECT max(rowid) FROM onceward_outcomes WHERE rowid < ?"
+# The rowid at which one scan stops. Those of a store that was copied lie far apart.
+_FLOOR = "SELECT rowid FROM onceward_outcomes WHERE rowid < ? ORDER BY rowid DESC LIMIT 1 OFFSET ?"
 _ROWS_PER_SCAN = 50_000
 
 
@@ -212,7 +214,7 @@ class SqliteKeys:
         if scan.state == "failed":  # They are few, and have an index of their own.
             select = select.replace("WHERE", "INDEXED BY onceward_outcomes_failed WHERE", 1)
             return self._scan(scan, select, "finished_at", place, 0, top)
-        bottom = top - _ROWS_PER_SCAN
+        bottom = self._sql.value(_FLOOR, top, _ROWS_PER_SCAN) or 0
         select = select.replace("WHERE", "NOT INDEXED WHERE", 1)
         scanned = self._scan(scan, select, "finished_at", place, bottom, top)
         return Scanned(scanned.rows, scanned.next or ((bottom, b"") if bottom > 0 else None))

@@ -16,7 +16,7 @@ AND name NOT IN ('onceward_seal', 'onceward_migrations', 'onceward_compatibility
 """
 _REFUSE = """
 CREATE TRIGGER "onceward_seal_{event}_{table}" BEFORE {event} ON "{table}"
-WHEN (SELECT NOT passing FROM onceward_seal) BEGIN SELECT RAISE(ABORT, {message}); END
+WHEN {case} AND (SELECT NOT passing FROM onceward_seal) BEGIN SELECT RAISE(ABORT, {message}); END
 """
 
 
@@ -34,9 +34,10 @@ def put(seal: Seal | None, tx: SqliteTransaction) -> None:
         return
     sql.change("INSERT INTO onceward_seal (note, draining) VALUES (?, ?)", *seal)
     message = sql.value("SELECT quote(?)", SEALED + seal.note)
+    case = "new.org NOT GLOB '*/steps'" if seal.draining else "true"
     for (table,) in [("onceward_claims",)] if seal.draining else sql.rows(_TABLES):
         for event in ["INSERT"] if seal.draining else ["INSERT", "UPDATE", "DELETE"]:
-            sql.change(_REFUSE.format(event=event, table=table, message=message))
+            sql.change(_REFUSE.format(event=event, table=table, case=case, message=message))
 
 
 def write_past(work: Callable[[Transaction], R], tx: SqliteTransaction) -> R:

@@ -16,6 +16,7 @@ from onceward._store.sqlite.events import SqliteEvents
 from onceward._store.sqlite.jobs import SqliteJobs
 from onceward._store.sqlite.keys import SqliteKeys
 from onceward._store.sqlite.resources import SqliteResources
+from onceward._store.sqlite.rows import SqliteIdRows, SqliteRows
 from onceward._store.sqlite.sql import NOW, Sql
 from onceward._store.sqlite.tokens import SqliteTokens
 
@@ -37,6 +38,8 @@ class SqliteTransaction:
         self.consumers = SqliteConsumers(sql)
         self.jobs = SqliteJobs(sql, cipher)
         self.contents = SqliteContents(sql, cipher)
+        self.rows = SqliteRows(sql)
+        self.id_rows = SqliteIdRows(sql)
 
     def run(self, mode: Mode, work: Callable[[Self], R]) -> R:
         self._now = None

@@ -155,7 +155,7 @@ class JobTable(Protocol):
         """The first ids that begin with `start` and sort after `above`, in order."""
 
     def ready(self, repository: str, job_type: str, limit: int) -> Batch:
-        """The next jobs by priority and then age."""
+        """The next jobs by priority and then age, or none while the store is being closed."""
 
     def due(self, repository: str, now: int, limit: int) -> Batch:
         """The jobs that have been due the longest."""

@@ -45,7 +45,8 @@ BEGIN
         EXECUTE format(
             'CREATE TRIGGER seal %s EXECUTE FUNCTION onceward.refuse_write(%L)',
             format(
-                CASE WHEN draining THEN 'AFTER INSERT OR UPDATE OF owner ON %s FOR EACH ROW'
+                CASE WHEN draining THEN 'AFTER INSERT OR UPDATE OF owner ON %s FOR EACH ROW
+                    WHEN (NEW.org !~ ''/steps$'')'
                 ELSE 'BEFORE INSERT OR UPDATE OR DELETE ON %s' END,
                 target
             ),
@@ -53,3 +54,7 @@ BEGIN
         );
     END LOOP;
 END $$;
+
+-- What `onceward copy` has noted about a copy from or to this store.
+CREATE TABLE onceward.copy (memo bytea NOT NULL);
+INSERT INTO onceward.copy VALUES ('');

@@ -10,5 +10,5 @@ local holder, state = struct.unpack(HEAD, record)
 if holder ~= owner or state ~= UNFINISHED then
   return 0
 end
-redis.call('HSET', bucket_of(id), details_field(id), string.sub(ARGV[1], details_at))
+keep(id, details_field(id), string.sub(ARGV[1], details_at))
 return 1

@@ -1,9 +1,7 @@
 -- With no flags, a full server still replays, and refuses only at the first write of a new claim.
 
--- For each claim: 1 if its owner now holds the key, or else the record in its way.
-if seal then
-  return seal
-end
+-- For each claim: 1 if its owner now holds the key, or else the record in its way, or in a list
+-- the note of a seal that lets only steps begin.
 local answers, opened = {}, {}
 for place, claim in ipairs(ARGV) do
   local id, owner, replaces_lapsed, replaces_done, lease_ms, details, body_at =
@@ -25,14 +23,16 @@ for place, claim in ipairs(ARGV) do
       answers[place] = shown(id, old)
     end
   end
-  if free then
+  if free and seal and not string.find((struct.unpack('>Hc0', claim, body_at + 12)), '/steps$') then
+    answers[place] = {clock[3]}
+  elseif free then
     local lease_ends_at = now + lease_ms
     local head = struct.pack(HEAD, owner, UNFINISHED, started_at, 0, lease_ends_at)
     local record = head .. string.sub(claim, body_at)
     if old or #details > 0 then
-      redis.call('HSET', bucket, id, record, details_field(id), details)
+      keep(id, id, record, details_field(id), details)
     else
-      redis.call('HSET', bucket, id, record)
+      keep(id, id, record)
     end
     if was_finished then
       unlist_finished(id, old)

@@ -11,14 +11,14 @@ local function expire_steps(prefix, expiry)
   for _, id in ipairs(redis.call('HKEYS', bucket)) do
     if #id == 16 and string.sub(id, 1, #prefix) == prefix then
       local step = redis.call('HGET', bucket, id)
-      local owner, state, started_at, finished_at = struct.unpack(HEAD, step)
+      local owner, state, started_at, finished_at, ends_at = struct.unpack(HEAD, step)
       local org = org_of(step)
       if state == UNFINISHED then
         redis.call('ZREM', shard .. 'open:' .. org, id)
         forget(id)
-      else
+      elseif not is_expired(state, ends_at) then
         local head = struct.pack(HEAD, owner, state, started_at, finished_at, expiry)
-        redis.call('HSET', bucket, id, head .. string.sub(step, BODY_AT))
+        keep(id, id, head .. string.sub(step, BODY_AT))
         redis.call('ZADD', shard .. 'done:' .. org, expiry, id)
         if state == FAILED then
           redis.call('ZADD', shard .. 'failed:' .. org, expiry, id)
@@ -47,9 +47,9 @@ for place, completion in ipairs(ARGV) do
       local outcome_at = details_at + details_length
       local head = struct.pack(HEAD, owner, is_error == 1 and FAILED or DONE, started_at, now, expiry)
       local record = head .. string.sub(old, BODY_AT) .. string.sub(completion, outcome_at)
-      redis.call('HSET', bucket, id, record)
+      keep(id, id, record)
       if has_details == 1 then
-        redis.call('HSET', bucket, details_field(id), string.sub(completion, details_at, outcome_at - 1))
+        keep(id, details_field(id), string.sub(completion, details_at, outcome_at - 1))
       end
       if steps_length > 0 then
         steps_to_expire[string.sub(completion, steps_at, details_at - 1)] = expiry

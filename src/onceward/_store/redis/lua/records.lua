@@ -30,8 +30,15 @@ local function details_field(id)
   return id .. '+'
 end
 
+-- Every change to a record or its details goes through one of these two.
+local function keep(id, ...)
+  redis.call('HSET', bucket_of(id), ...)
+  note_change('keys', 'k', id)
+end
+
 local function forget(id)
   redis.call('HDEL', bucket_of(id), id, details_field(id))
+  note_change('keys', 'k', id)
 end
 
 -- A record as Python reads it, after whether its lease has lapsed, its age and its details.

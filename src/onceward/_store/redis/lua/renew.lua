@@ -11,7 +11,7 @@ for place, lease in ipairs(ARGV) do
     local holder, state, started_at = struct.unpack(HEAD, old)
     if holder == owner and state == UNFINISHED then
       local head = struct.pack(HEAD, owner, UNFINISHED, started_at, 0, now + lease_ms)
-      redis.call('HSET', bucket, id, head .. string.sub(old, BODY_AT))
+      keep(id, id, head .. string.sub(old, BODY_AT))
       gather(moved, org_of(old), now + lease_ms, id)
       answers[place] = 1
     end

@@ -11,5 +11,5 @@ if holder ~= owner or state == UNFINISHED then
   return 0
 end
 local rewritten = without_outcome(record) .. string.sub(ARGV[1], outcome_at)
-redis.call('HSET', bucket_of(id), id, rewritten, details_field(id), details)
+keep(id, id, rewritten, details_field(id), details)
 return 1

@@ -9,11 +9,11 @@ for at = 1, #ARGV, 5 do
   local record, stored_details = unpack(redis.call('HMGET', bucket, id, details_field(id)))
   local swapped = 0
   if record and outcome ~= old_outcome and record == without_outcome(record) .. old_outcome then
-    redis.call('HSET', bucket, id, without_outcome(record) .. outcome)
+    keep(id, id, without_outcome(record) .. outcome)
     swapped = 1
   end
   if details ~= old_details and stored_details == old_details then
-    redis.call('HSET', bucket, details_field(id), details)
+    keep(id, details_field(id), details)
     swapped = 1
   end
   changed = changed + swapped

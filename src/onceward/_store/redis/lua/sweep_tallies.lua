@@ -8,6 +8,7 @@ for _, bucket in ipairs(redis.call('ZRANGE', due, '-inf', now, 'BYSCORE', 'LIMIT
       return swept
     end
     swept = swept + redis.call('HDEL', shard .. bucket, name)
+    note_change('tallies', bucket, name)
   end
   redis.call('ZREM', due, bucket)
 end

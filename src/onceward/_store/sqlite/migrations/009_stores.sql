@@ -7,3 +7,7 @@ CREATE TABLE onceward_seal (
     draining INTEGER NOT NULL,
     passing INTEGER NOT NULL DEFAULT 0
 );
+
+-- What `onceward copy` has noted about a copy from or to this store.
+CREATE TABLE onceward_copy (memo BLOB NOT NULL);
+INSERT INTO onceward_copy VALUES (x'');
