@@ -165,8 +165,10 @@ def test_a_dead_workers_job_fails_unless_it_is_safe_to_retry(once, repository, c
     assert (reason.title, "may or may not" in reason.body) == ("The job's worker was lost", True)
     assert runs == [("safe", "safe", 2)]
 
-    check_in(repository, 2, endings=[Ending("unsafe", 1, "completed")])
-    assert repository.get("unsafe").status == "failed"
+    final = repository.get("unsafe")
+    check_in(repository, 2, endings=[Ending("unsafe", 1, "completed", None, b'{"late": true}')])
+    assert (final.status, repository.get("unsafe")) == ("failed", final)
+    assert once.jobs.details("unsafe").result == {"late": True}
     assert len(repository.responses().items) == 2
     assert once.jobs.depth() == Depth(0, 0, 0)
 
@@ -209,9 +211,9 @@ def test_a_blocked_loop_keeps_its_lease(repository, clock, gate):
         assert repository.wait("r1").status == "completed"
 
 
-def test_a_hung_handler_fails_at_its_deadline(repository, clock, gate):
+def test_a_hung_handler_fails_at_its_deadline(once, repository, clock, gate):
     clock.freeze()
-    repository.job("thread", deadline=0.05)(lambda payload: gate.wait())
+    repository.job("thread", deadline=0.05)(lambda payload: {"late": gate.wait()})
 
     @repository.job("task", deadline=0.05, concurrency=1)
     async def handle(payload):
@@ -221,6 +223,9 @@ def test_a_hung_handler_fails_at_its_deadline(repository, clock, gate):
     with repository.worker(lease=0.5):
         for id in "abc":
             assert repository.wait(id).reason.reason_type == "JobDeadlineExceededReason"
+        gate.set()
+        assert eventually(lambda: once.jobs.details("a").result) == {"late": True}
+    assert [response.job.status for response in repository.responses()] == ["failed"] * 3
 
 
 def test_no_job_is_taken_ahead_of_a_free_runner(once, repository, gate):

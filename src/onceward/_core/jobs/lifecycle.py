@@ -81,11 +81,8 @@ class CheckIn(Struct):
 def _finish(ledger: Ledger, ending: Ending) -> None:
     job = ledger.find(ending.id)
     if job is None or job.owner != ending.owner:
-        if job and job.reason == WORKER_LOST:
-            log.warning(
-                "Job %s came back %s after its lease had lapsed, and stays failed",
-                *(job.id, ending.status),
-            )
+        if job and job.status == "failed" and ending.status == "completed":
+            _keep_late_result(ledger, job, ending)
     elif ending.status == "enqueued":
         _give_back(ledger, job)
     elif ending.status == "failed" and _may_retry(ledger, job):
@@ -96,6 +93,14 @@ def _finish(ledger: Ledger, ending: Ending) -> None:
         if ending.result:
             job.result = Raw(ending.result)
         ledger.end(job, ending.status, ending.reason)
+
+
+def _keep_late_result(ledger: Ledger, job: JobRecord, ending: Ending) -> None:
+    """For an operator. The requester has had the final response, which must not change."""
+    log.warning("Job %s completed after it was failed. See `onceward jobs show`.", job.id)
+    if job.erased_at is None:
+        job.result = Raw(ending.result) if ending.result else job.payload
+        ledger.keep(job)
 
 
 def _give_back(ledger: Ledger, job: JobRecord) -> None:

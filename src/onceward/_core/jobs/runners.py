@@ -84,7 +84,7 @@ class RunnerPool:
     def collect(self, *, stopping: bool) -> list[Ending]:
         """What has ended, and what should go back to the queue."""
         done = [self._done.popleft() for _ in range(len(self._done))]
-        endings = [ending for run, ending in done if run in self.held]
+        endings = [ending for _, ending in done]
         for runs in (self.held, self._abandoned):
             runs.difference_update([run for run, _ in done])
         if stopping:

@@ -37,7 +37,7 @@ def job_body(repository: RepositoryRecord, job: JobRecord) -> bytes:
         "jobType": job.job_type,
         "status": job.status,
         "priority": job.priority,
-        "payload": job.payload if job.result == NULL else job.result,
+        "payload": job.payload if job.result == NULL or job.status == "failed" else job.result,
         "createTime": timestamp(job.created_at * 1000),
         "updateTime": timestamp(job.updated_at_us),
     }
