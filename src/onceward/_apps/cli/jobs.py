@@ -178,7 +178,9 @@ def erase(
 def retain(
     repository: Annotated[str, typer.Argument(help="The repository's id.")],
     why: Why,
-    days: Annotated[float | None, option("DAYS", "Without it, jobs are kept for good.")] = None,
+    days: Annotated[
+        float | None, option("PAYLOAD_RETENTION_DAYS", "Without it, jobs are kept for good.")
+    ] = None,
     who: Who = None,
     store: StoreUrl = DEFAULT_URL,
     org: Org = DEFAULT_ORG,

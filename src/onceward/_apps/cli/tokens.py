@@ -28,7 +28,7 @@ _SCOPE_HELP = f"What it may do: {', '.join(SCOPES)}. Repeat it for several. By d
 @app.command()
 def create(
     name: Annotated[str, option("NAME", "Who or what will use the token.")] = "default",
-    scope: Annotated[list[str] | None, option("SCOPE", _SCOPE_HELP)] = None,
+    scope: Annotated[list[str] | None, option("TOKEN_SCOPE", _SCOPE_HELP)] = None,
     expires_days: Annotated[float | None, option("EXPIRES_DAYS", "Its life, in days.")] = None,
     why: Why = NO_REASON,
     who: Who = None,
