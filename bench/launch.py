@@ -22,8 +22,8 @@ def app(subject: str, store: Store, *, is_peer: bool = False, **spec: Any) -> It
 
 
 @contextmanager
-def our_server(store: Store) -> Iterator[Server]:
-    with processes.serve(store.url) as process, _showing_output(process):
+def our_server(store: Store, **environment: str) -> Iterator[Server]:
+    with processes.serve(store.url, env=environment) as process, _showing_output(process):
         yield Server(process.address, [process.popen.pid], store.pid)
 
 

@@ -11,13 +11,18 @@ if TYPE_CHECKING:
 
 Guard = Callable[[Callable[..., Any]], Callable[..., Any]]
 
+ENCRYPTION_KEY = "k" * 32
 _REPLAYED_KEYS = 200
 
 
-def onceward(url: str, blocking: bool) -> Guard:
+def onceward(url: str, blocking: bool, *keys: str) -> Guard:
     from onceward import Onceward
 
-    return Onceward(url).idempotent("charge", key=lambda id, order: id)
+    return Onceward(url, encryption_keys=keys).idempotent("charge", key=lambda id, order: id)
+
+
+def encrypted(url: str, blocking: bool) -> Guard:
+    return onceward(url, blocking, ENCRYPTION_KEY)
 
 
 def justonce(url: str, blocking: bool) -> Guard:
@@ -63,7 +68,7 @@ def idemkit_backend(url: str) -> Any:
     return idemkit.PostgresBackend.from_url(url, min_size=20, max_size=20, reset=no_reset)
 
 
-_GUARDS = {"onceward": onceward, "justonce": justonce, "idemkit": idemkit}
+_GUARDS = {"onceward": onceward, "encrypted": encrypted, "justonce": justonce, "idemkit": idemkit}
 
 
 class _Work:

@@ -13,6 +13,7 @@ from bench.launch import app, our_proxy, our_server
 from bench.over_http import NEW_CUSTOMERS, Ingest, Keyed, Page
 from bench.rows import Row, Target
 from bench.subjects import key, large_order
+from bench.subjects.functions import ENCRYPTION_KEY
 from bench.suites import FULL_STORES, KEY_STORES
 from bench.suites.peers import BARE, bare
 
@@ -20,7 +21,7 @@ _SMALL, _LARGE = 1000, 100_000
 
 
 def rows() -> Iterator[Row]:
-    groups = _doors(), _server(), _functions(), _jobs(), _records(), _commands()
+    groups = _doors(), _server(), _functions(), _encryption(), _jobs(), _records(), _commands()
     for row in chain(*groups, *map(_reading, FULL_STORES)):
         yield replace(row, name=f"width/{row.name}")
 
@@ -69,8 +70,26 @@ def _functions() -> Iterator[Row]:
         yield Row(f"atomic/replay/{store}", "transactions", [transfers(replays=True)])
 
 
+def _encryption() -> Iterator[Row]:
+    plain = "unencrypted"
+    targets = [Target(plain, 0.9)]
+    for store in KEY_STORES:
+        for callers, style in ((1, "functions:blocking"), (64, "functions:concurrent")):
+            calls = partial(in_process.contender, style, store, callers=callers, replays=False)
+            contenders = [calls(library="encrypted"), calls(plain, plain, library="onceward")]
+            yield Row(f"encryption/keys/{callers}/{store}", "calls", contenders, targets)
+    encrypting = partial(our_server, ONCEWARD_ENCRYPTION_KEYS=ENCRYPTION_KEY)
+    for store in FULL_STORES:
+        contenders = [
+            over_http.contender(encrypting, store, Ingest()),
+            over_http.contender(our_server, store, Ingest(), plain, plain),
+        ]
+        yield Row(f"encryption/ingest/{store}", "events", contenders, targets)
+
+
 def _jobs() -> Iterator[Row]:
-    yield from _calls("jobs/one-at-a-time", "jobs", "jobs:onceward_one_at_a_time")
+    for row in _calls("jobs/one-at-a-time", "jobs", "jobs:onceward_one_at_a_time"):
+        yield replace(row, targets=[Target(at_least=1000)])
     yield from _calls("jobs/single", "jobs", "jobs:onceward", stores=["sqlite"])
     yield from _calls("jobs/batched", "jobs", "jobs:onceward", stores=["sqlite"], batch=100)
 
