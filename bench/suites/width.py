@@ -137,6 +137,10 @@ def _commands() -> Iterator[Row]:
     for format, count in (("jsonl", _SMALL), ("jsonl", _LARGE), ("csv", _LARGE)):
         name = f"import/{format}/{count}"
         yield from _calls(name, "events", "commands:import_events", format=format, count=count)
+    copies = ("events", 1_000_000, FULL_STORES, 100_000), ("keys", 200_000, KEY_STORES, 20_000)
+    for what, count, stores, rate in copies:
+        for row in _calls(f"copy/{what}", what, "commands:copy", stores, what=what, count=count):
+            yield replace(row, targets=[Target(at_least=rate)])
     starting = partial(in_process.contender, "commands:start_up", "sqlite")
     python = starting("python -c pass", BARE, arguments=["-c", "pass"])
     ours = starting(arguments=["-c", "import onceward"])
