@@ -66,14 +66,16 @@ def test_it_resumes_after_a_kill_and_follows_the_feed(url, once, vendor):
     with python(*command):
         eventually(lambda: len(vendor.requests) == 2, 90)
     killed.set()
+    assert once.events.void(["199"], why="It was in flight").already_read
     with python(*command) as second:
-        eventually(lambda: len(vendor.received) == 300, 90)
+        eventually(lambda: len(vendor.received) == 299, 90)
         once.events.ingest([event(300)])
         eventually(lambda: once.events.consumers()[0].behind == 0)
         second.popen.terminate()
         assert second.popen.wait(30) == 0
 
-    assert [one["transaction_id"] for one in vendor.received] == list(map(str, range(301)))
+    received = [int(one["transaction_id"]) for one in vendor.received]
+    assert received == [*range(199), *range(200, 301)]
 
 
 def test_a_loosely_written_time_goes_out_as_strict_rfc_3339(local, vendor):
@@ -162,19 +164,27 @@ def test_a_restart_does_not_forget_that_everything_was_refused(local, vendor):
         assert len(local.events.dead_letters()) == 2
 
 
-@pytest.mark.usefixtures("short_pauses")
-@pytest.mark.parametrize(("status", "may_be_held"), [(200, True), (504, True), (429, False)])
-def test_an_event_voided_on_its_way_is_left_out_or_reported(local, vendor, status, may_be_held):
+def test_an_event_voided_on_its_way_is_left_out_or_said_to_be_read(once, vendor):
     def answer(batch):
-        if len(vendor.requests) > 1:
-            return 200
-        local.events.void(["5", "150", "199"], why="Mistakes")
-        return status
+        if len(vendor.requests) == 1:
+            voids.append(once.events.void(["5", "150", "199"], why="Mistakes"))
+        return 200
 
-    local.events.ingest([event(n) for n in range(200)])
-    vendor.answer, reports = answer, []
-    assert forward(local, vendor.address, report=reports.append) == (197 + (status == 200), 0)
-    warning = "'5' was voided while it was being sent. Correct it at the receiver."
-    assert [report for report in reports if "voided" in report] == [warning] * may_be_held
-    assert (local.changes.list("5")[0].action == "event.sent_voided") == may_be_held
-    assert local.events.consumers()[0].behind == 0
+    once.events.ingest([event(n) for n in range(200)])
+    vendor.answer, voids = answer, []
+    assert forward(once, vendor.address) == (198, 0)
+    [consumer] = once.events.consumers()
+    assert (voids[0].already_read, consumer.behind) == ({consumer.name: ["5"]}, 0)
+
+
+@pytest.mark.usefixtures("short_pauses")
+@pytest.mark.parametrize(
+    ("statuses", "may_be_held"), [([504, 429, 401], True), ([429, 400, 401], False)]
+)
+def test_a_void_knows_what_a_stopped_forwarder_may_have_sent(once, vendor, statuses, may_be_held):
+    once.events.ingest([event("a"), event("b")])
+    answers = iter(statuses)
+    vendor.answer = lambda batch: next(answers)
+    with pytest.raises(ConfigurationError):
+        forward(once, vendor.address)
+    assert bool(once.events.void(["b"], why="A mistake").already_read) == may_be_held

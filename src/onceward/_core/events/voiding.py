@@ -26,7 +26,7 @@ class VoidResult(Struct, frozen=True):
     voided: int
     #: How many had been voided before. Nothing changes for those.
     already_voided: int
-    #: For each consumer that had passed any of the events, their ids. `forward` is a consumer.
+    #: For each consumer that may have passed on any of the events, their ids. `forward` is one.
     #: Whatever it gave them to still counts them.
     already_read: dict[str, list[str]]
 
@@ -71,11 +71,11 @@ class Voiding:
             taken_away.add(key._replace(voids=True), total, sign=-1)
         table.count(org, taken_away.add_whole_org())
         table.replace(org, [], taken_away.rows())
-        # With the lock, a consumer either has moved already or will see these voids when it does.
-        consumers = tx.consumers.all(org, lock=True)
+        # This locks them, so a forwarder either shows here or sees these voids before it sends.
+        consumers = tx.consumers.reached(org)
         read: dict[str, list[str]] = {}
         for at, _, event in voided:
-            id, readers = event.transaction_id, [name for name, past, _ in consumers if at <= past]
+            id, readers = event.transaction_id, [name for name, past in consumers if at <= past]
             for name in readers:
                 read.setdefault(name, []).append(id)
             details = {"already_read_by": ", ".join(readers)} if readers else {}

@@ -18,7 +18,6 @@ from onceward._base import jsontext
 from onceward._base.errors import ConfigurationError, Conflict, StoreUnavailable
 from onceward._base.times import from_ms
 from onceward._base.waiting import run_blocking
-from onceward._core import audit
 from onceward._core.events.dead_letters import (
     DeadLetter,
     identity_of,
@@ -49,7 +48,6 @@ _TRIES = 3
 _BAD_EVENT = (400, 409, 413, 422)
 #: These say that the receiver is busy, whatever was sent.
 _BUSY = (408, 429, 503)
-_VOIDED = "was voided while it was being sent. Correct it at the receiver."
 
 
 @dataclass
@@ -94,8 +92,6 @@ class Forwarder:
         #: Events refused since the receiver last took one: those saved as letters, and the rest.
         self._refused_before = 0
         self._refused: list[DeadLetter] = []
-        #: The ids past the cursor that the receiver may hold, by position. Voiding cannot know.
-        self._offered: dict[int, str] = {}
 
     def run(self, *, follow: bool) -> None:
         """Send what is owed. With `follow`, keep at it, through the store's outages too."""
@@ -134,14 +130,11 @@ class Forwarder:
         self._cursor, self._refused = self._events.cursor_of(self.consumer), []
         events, done = self._events.poll(self._cursor, _PAGE_EVENTS, wait=wait_seconds), 0
         while batch := events[done : done + self._size]:
-            ids = {int(event.cursor): event.transaction_id for event in batch}
-            if self._read(partial(self._voided_among, ids)):  # Since the page was read.
+            if (earlier := self._write(partial(self._announce, batch))) is None:
                 return True
             try:
-                refusal = self._post(jsontext.encode(list(map(as_sent, batch))))
+                refusal = self._offer(batch, earlier)
             except _Failed as failure:
-                if failure.reached:
-                    self._offered |= ids
                 if self._refused:
                     self._save(events[done - 1].cursor, [])
                 lasts = self._failures + 1 >= _TRIES
@@ -155,7 +148,6 @@ class Forwarder:
                 continue
             self._failures = 0
             if refusal is None:
-                self._offered |= ids
                 self._save(batch[-1].cursor, batch)
                 self._size, self._refused_before = min(2 * self._size, BATCH_EVENTS), 0
             elif len(batch) > 1:
@@ -167,6 +159,36 @@ class Forwarder:
         if events.next and events.next != self._cursor:  # Voided events may end the page.
             self._save(events.next, [])
         return bool(events)
+
+    def _announce(self, batch: list[FeedEvent], tx: Transaction) -> int | None:
+        """From now on, a void says that the batch may have been sent, even if we are killed.
+
+        Gives what was announced before, or None if an event has been voided since it was read.
+        """
+        first, last = int(batch[0].cursor), int(batch[-1].cursor)
+        if str(tx.consumers.lock(self._org, self.consumer)) != self._cursor:
+            raise Conflict(f"Something else has moved {self.consumer!r}. Run one forwarder for it.")
+        voided = tx.events.voided(self._org, first - 1, last)
+        if any(int(event.cursor) in voided for event in batch):
+            return None
+        if (earlier := tx.consumers.offer(self._org, self.consumer, last)) > last:
+            tx.consumers.offer(self._org, self.consumer, earlier)
+        return earlier
+
+    def _offer(self, batch: list[FeedEvent], earlier: int) -> str | None:
+        """Post an announced batch, and take the announcement back if none of it was stored."""
+        withdraw = partial(
+            self._write, lambda tx: tx.consumers.offer(self._org, self.consumer, earlier)
+        )
+        try:
+            refusal = self._post(jsontext.encode(list(map(as_sent, batch))))
+        except (_Failed, ConfigurationError) as error:
+            if not (isinstance(error, _Failed) and error.reached):
+                withdraw()
+            raise
+        if refusal:
+            withdraw()
+        return refusal
 
     def _post(self, body: bytes) -> str | None:
         """Gives why the receiver refused these events, if it did."""
@@ -199,33 +221,20 @@ class Forwarder:
             )
 
     def _save(self, cursor: str, taken: list[FeedEvent]) -> None:
-        passed = {at: id for at, id in self._offered.items() if at <= int(cursor)}
-
-        def save(tx: Transaction) -> list[str]:
+        def save(tx: Transaction) -> None:
             within(tx, self._events.save_cursor, self.consumer, cursor, previous=self._cursor)
             keep_letters(tx, [(self._org, letter) for letter in self._refused])
             if taken and tx.dead_letters.heads((self._org, 0), 1):
                 identities = [identity_of(self.consumer, event.transaction_id) for event in taken]
                 tx.dead_letters.delete(self._org, tx.dead_letters.numbers_of(self._org, identities))
-            for id in (voided := self._voided_among(passed, tx)):
-                why = f"It {_VOIDED}"
-                audit.record(tx, self._org, "event.sent_voided", id, None, why, to=self.consumer)
-            return voided
 
-        for id in self._write(save):
-            self._report(f"{id!r} {_VOIDED}")
-        for position in passed:
-            del self._offered[position]
+        self._write(save)
         self.counts.sent += len(taken)
         self.counts.refused += len(self._refused)
         self._refused_before += len(self._refused)
         for letter in self._refused:
             self._report(f"{letter.id!r} is now a dead letter. {letter.reason}")
         self._cursor, self._refused = cursor, []
-
-    def _voided_among(self, ids: dict[int, str], tx: Transaction) -> list[str]:
-        voided = tx.events.voided(self._org, min(ids) - 1, max(ids)) if ids else ()
-        return [id for position, id in ids.items() if position in voided]
 
     def _note_stall(self, id: str, reason: str) -> None:
         def note(tx: Transaction) -> None:

@@ -28,6 +28,20 @@ class PostgresConsumers:
             *(org, name.encode(), position, now),
         )
 
+    def offer(self, org: str, name: str, position: int) -> int:
+        key = org, name.encode()
+        earlier = self._sql.value(f"SELECT offered FROM onceward.consumers {_ONE}", *key)
+        self._sql.change(f"UPDATE onceward.consumers SET offered = $3 {_ONE}", *key, position)
+        return earlier or 0
+
+    def reached(self, org: str) -> list[tuple[str, int]]:
+        rows = self._sql.rows(
+            """SELECT name, greatest(position, offered) FROM onceward.consumers
+            WHERE org = $1 ORDER BY 1 FOR SHARE""",
+            org,
+        )
+        return [(name.decode(), position) for name, position in rows]
+
     def stall(self, org: str, name: str, document: bytes) -> None:
         update = f"UPDATE onceward.consumers SET stall = $3 {_ONE}"
         self._sql.change(update, org, name.encode(), document)
@@ -36,10 +50,9 @@ class PostgresConsumers:
         select = "SELECT name, stall FROM onceward.consumers WHERE org = $1 AND stall IS NOT NULL"
         return [(name.decode(), stall) for name, stall in self._sql.rows(select, org)]
 
-    def all(self, org: str, *, lock: bool = False) -> list[tuple[str, int, int]]:
+    def all(self, org: str) -> list[tuple[str, int, int]]:
         select = "SELECT name, position, moved_at FROM onceward.consumers WHERE org = $1 ORDER BY 1"
-        rows = self._sql.rows(select + " FOR SHARE" * lock, org)
-        return [(name.decode(), position, at) for name, position, at in rows]
+        return [(name.decode(), position, at) for name, position, at in self._sql.rows(select, org)]
 
     def delete(self, org: str, name: str) -> bool:
         return self._sql.change(f"DELETE FROM onceward.consumers {_ONE}", org, name.encode()) > 0

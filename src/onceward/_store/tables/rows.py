@@ -68,7 +68,7 @@ TABLES = (
     _table("day_totals", "id", "org name day known_at voids after through document", "id"),
     _table("totals_marks", "org", "position erasures"),
     _table("event_counts", "org name", "count"),
-    _table("consumers", "org name", "position moved_at stall"),
+    _table("consumers", "org name", "position moved_at stall offered"),
     _table("dead_letters", "org identity", "number kept_at transaction_id document", "number"),
     _table("resends", "org number", "consumer"),
 )

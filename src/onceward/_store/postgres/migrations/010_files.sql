@@ -1,5 +1,7 @@
 -- Why a consumer cannot go on. Moving it clears this.
 ALTER TABLE onceward.consumers ADD COLUMN stall bytea;
+-- The last position that it may have passed on without knowing.
+ALTER TABLE onceward.consumers ADD COLUMN offered bigint NOT NULL DEFAULT 0;
 
 -- The dead letters that an operator wants their forwarder to send again.
 CREATE TABLE onceward.resends (
