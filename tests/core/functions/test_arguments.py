@@ -132,7 +132,7 @@ def test_methods_and_every_kind_of_parameter(once, key):
     assert Gateway().charge("o1", 7, a=1) == [7, 2]
     with pytest.raises(KeyReused):
         Gateway().charge("o1", 7, a=2)
-    with pytest.raises(TypeError, match=r"Gateway.charge\(\) missing 1 required"):
+    with pytest.raises(TypeError, match=r"Gateway.charge\(\): missing .* argument: 'id'"):
         Gateway().charge()
     assert Gateway.charge.__doc__ == "Take the money."
     assert "session=None" in str(inspect.signature(Gateway.charge))

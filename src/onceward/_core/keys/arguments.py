@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from inspect import BoundArguments, Parameter, Signature
+from inspect import BoundArguments, Parameter
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -36,8 +36,8 @@ def key_text(key: object) -> str:
 class Parameters:
     def __init__(self, function: Callable[..., Any], ignore: Collection[str]) -> None:
         self._signature = inspect.signature(function)
+        self._name = getattr(function, "__qualname__", "function")
         parameters = self._signature.parameters
-        self.bind = _binder(self._signature, getattr(function, "__qualname__", "function"))
         self._extras = next((p.name for p in parameters.values() if p.kind is p.VAR_KEYWORD), None)
         self._ignored = {ignore} if isinstance(ignore, str) else set(ignore)
         if not self._extras and (unknown := self._ignored - parameters.keys()):
@@ -48,6 +48,14 @@ class Parameters:
             for name, parameter in sorted(parameters.items())
             if name not in self._ignored and name != self._extras
         ]
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        try:
+            bound = self._signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self._name}(): {error}") from None
+        bound.apply_defaults()
+        return bound.arguments
 
     def fingerprint(self, arguments: Arguments) -> bytes:
         """Defaults are left out, so that adding an optional parameter keeps old keys valid."""
@@ -88,23 +96,6 @@ class Parameters:
             return callback(*bound.args, **bound.kwargs)
 
         return forward
-
-
-def _binder(signature: Signature, name: str) -> Callable[..., Arguments]:
-    """A function with this signature that gives its arguments.
-
-    The interpreter binds many times faster than `Signature.bind`. Only the parameters' names
-    reach the source, and `inspect` has checked that they are identifiers.
-    """
-    parameters = signature.parameters.values()
-    bare = Signature([Parameter(p.name, p.kind) for p in parameters])
-    pairs = ", ".join(f"{p.name!r}: {p.name}" for p in parameters)
-    binder = eval(f"lambda {str(bare)[1:-1]}: {{{pairs}}}", {})
-    optional = [p for p in parameters if p.default is not p.empty]
-    binder.__defaults__ = tuple(p.default for p in optional if p.kind in _POSITIONAL)
-    binder.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
-    binder.__qualname__ = name
-    return binder  # type: ignore[no-any-return]
 
 
 def _spelling_of_default(parameter: Parameter) -> bytes | None:

@@ -236,7 +236,7 @@ class _Guard:
 
 def _blocking_shell(guard: _Guard, function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
-        arguments = guard.bind(*args, **kwargs)
+        arguments = guard.bind(args, kwargs)
         outer = guarded.get()
         attempt = guard.new_attempt(arguments, outer) or run_blocking(guard.new_step(arguments))
         if attempt is None:
@@ -270,7 +270,7 @@ def _blocking_shell(guard: _Guard, function: Callable[..., Any]) -> Callable[...
 
 def _async_shell(guard: _Guard, function: Callable[..., Any]) -> Callable[..., Any]:
     async def call(*args: Any, **kwargs: Any) -> Any:
-        arguments = guard.bind(*args, **kwargs)
+        arguments = guard.bind(args, kwargs)
         outer = guarded.get()
         attempt = guard.new_attempt(arguments, outer) or await guard.new_step(arguments)
         if attempt is None:
