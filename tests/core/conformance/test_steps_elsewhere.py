@@ -85,6 +85,7 @@ def test_a_refusal_after_a_step_is_not_open_to_a_corrected_request(keys_once, ef
 
 @pytest.mark.parametrize("kind", ["blocking", "async"])
 def test_a_job_with_retries_resumes_after_an_error(once, clock, effects, kind):
+    longest_id = "j" * 256
     repository = once.jobs.repository("shop")
     charge, mail = two_steps(once, effects, [ConnectionRefusedError()])
 
@@ -96,14 +97,14 @@ def test_a_job_with_retries_resumes_after_an_error(once, clock, effects, kind):
         return handle(payload)
 
     repository.job("checkout", retries=2)(handle if kind == "blocking" else handle_async)
-    repository.submit("checkout", "j1", {"order": "o1"})
+    repository.submit("checkout", longest_id, {"order": "o1"})
     with repository.worker(lease=3600):
-        eventually(lambda: clock.advance(1) or repository.get("j1").ended)
-    assert (repository.get("j1").status, effects.all) == ("completed", ["charge", "mail"])
+        eventually(lambda: clock.advance(1) or repository.get(longest_id).ended)
+    assert (repository.get(longest_id).status, effects.all) == ("completed", ["charge", "mail"])
     [key] = once.keys.search("o1")
-    assert (key.key, key.scope, key.state) == ("j1", "job:shop", "done")
-    repository.erase("j1", why="They asked.")
-    assert [step.outcome.body for step in once.keys.get("j1").steps] == [None, None]
+    assert (key.key, key.scope, key.state) == (longest_id, "job:shop", "done")
+    repository.erase(longest_id, why="They asked.")
+    assert [step.outcome.body for step in once.keys.get(longest_id).steps] == [None, None]
 
 
 @pytest.mark.parametrize("place", ["between the steps", "after the handler"])

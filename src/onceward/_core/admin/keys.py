@@ -24,7 +24,7 @@ from onceward._core.admin.key_settling import (
     settle_key,
     settle_step,
 )
-from onceward._core.keys.request import MAX_KEY_LENGTH, decode_label, id_prefix
+from onceward._core.keys.request import decode_label, id_prefix
 from onceward._core.mechanism import MAX_PAGE, Mechanism, Page, check_limit, check_text, reads
 from onceward._store.contract import Transaction
 from onceward._store.tables.keys import NEWEST, KeyFilter, KeyRow
@@ -37,6 +37,8 @@ log = logging.getLogger(__name__)
 #: would let a late retry run again, and keys settled by hand are few.
 RESOLVED_RETENTION_SECONDS = 365 * DAY_MS // 1000
 _KEYS_PER_COMMIT = 20
+#: A job's id and a caller's name may be longer than a client's key.
+_MAX_TEXT_LENGTH = 1024
 
 #: A key as it was seen: itself, or its text, scope and version.
 Seen = Key | tuple[str, str, str]
@@ -193,7 +195,7 @@ class Keys(Mechanism):
         if (caller is None) == (key is None):
             raise InvalidInput("Name either a caller or a key to erase.")
         name, text = ("caller", str(caller)) if key is None else ("key", key)
-        subject = check_text(name, text, 1024)
+        subject = check_text(name, text, _MAX_TEXT_LENGTH)
         who, why = audit.signature(who, why)
         # On record first, since what follows may be cut short. It is safe to repeat.
         await self._store.write(
@@ -257,7 +259,7 @@ class Keys(Mechanism):
         return [find(*each) for each in batch]
 
     def _rows(self, tx: Transaction, key: str) -> builtins.list[KeyRow]:
-        prefix = id_prefix(self.org, check_text("key", key, MAX_KEY_LENGTH))
+        prefix = id_prefix(self.org, check_text("key", key, _MAX_TEXT_LENGTH))
         rows = tx.keys.find(self.org, prefix, MAX_PAGE)
         ours = (row for row in rows if decode_label(row.label)[2] == key)
         return sorted(ours, key=lambda row: (not row.lapsed, -row.started_at, row.label))
