@@ -146,23 +146,25 @@ def check(month: Month, events: int) -> None:
     print(f"{len(due):,} totals of {sum(count for count, _ in due.values()):,} events are right.")
 
 
-def time_questions(month: Month) -> None:
+def questions(month: Month) -> dict[str, Callable[[], object]]:
     events, whole = month.once.events, month.range | {"sum": "gb"}
     day = {"since": month.start + timedelta(15), "until": month.start + timedelta(16)}
-    questions: dict[str, Callable[[], object]] = {
-        "A small customer's month": lambda: events.usage(customer=SMALL_CUSTOMER, **whole),
-        "A customer's month": lambda: events.usage(customer="customer-7", **whole),
-        "The same, as of the close": lambda: events.usage(
-            customer="customer-7", as_of=month.start + CLOSE, **whole
+    closed = month.start + CLOSE
+    return {
+        "small-customer-month": lambda: events.usage(customer=SMALL_CUSTOMER, **whole),
+        "customer-month": lambda: events.usage(customer="customer-7", **whole),
+        "customer-month-as-of-midnight": lambda: events.usage(
+            customer="customer-7", as_of=closed.date(), **whole
         ),
-        "One day of every customer": lambda: events.usage(**whole | day),
-        "The month of every customer": lambda: events.usage(by=["customer"], **whole),
-        "The whole org by day": events.timeline,
-        "Unmatched usage": events.unmatched,
-        "Status": month.once.status,
+        "customer-month-as-of-morning": lambda: events.usage(
+            customer="customer-7", as_of=closed, **whole
+        ),
+        "customer-day": lambda: events.usage(customer="customer-7", **whole | day),
+        "everyone-day": lambda: events.usage(**whole | day),
+        "everyone-month": lambda: events.usage(by=["customer"], **whole),
+        "timeline": events.timeline,
+        "unmatched": events.unmatched,
     }
-    for name, ask in questions.items():
-        print(f"{name}: {statistics.median(_milliseconds(ask) for _ in range(5)):,.1f} ms")
 
 
 def _milliseconds(ask: Callable[[], object]) -> float:
@@ -182,7 +184,8 @@ def main(arguments: list[str]) -> None:
     ):
         month = Month(once)
         check(month, options.events)
-        time_questions(month)
+        for name, ask in questions(month).items():
+            print(f"{name}: {statistics.median(_milliseconds(ask) for _ in range(5)):,.1f} ms")
 
 
 if __name__ == "__main__":

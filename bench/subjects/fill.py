@@ -10,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from bench.month import Month, check
 from bench.subjects import ORDER, expect, key
 from onceward import Onceward
 from onceward._base.waiting import run_blocking
@@ -82,6 +83,13 @@ def _fill(
 
 events = partial(_fill, add_events, MAX_BATCH)
 keys = partial(_fill, add_keys, _KEYS_A_COMMIT)
+
+
+def month(url: str, timer: "Timer", count: int) -> None:
+    """A month of usage with corrections, whose totals are checked."""
+    with Onceward(url) as once:
+        timer.once_each(lambda _: check(Month(once), count), 1, count)
+        once.sweep()
 
 
 def everything(url: str, timer: "Timer", count: int) -> None:

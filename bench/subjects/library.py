@@ -3,6 +3,7 @@
 import sqlite3
 from typing import TYPE_CHECKING
 
+from bench.month import Month, questions
 from bench.subjects import ORDER, expect, key
 from onceward import Onceward
 
@@ -81,6 +82,12 @@ def totals(url: str, timer: "Timer", stored: int) -> None:
         expect("the sum", sum(total.sum for total in usage.matched + usage.unmatched), tokens)
 
     timer.threads(add_up, each=stored)
+
+
+def ask(url: str, timer: "Timer", question: str) -> None:
+    """About what `fill.month` left, and checked."""
+    total = questions(Month(Onceward(url)))[question]
+    timer.threads(lambda _: total())
 
 
 def atomic(url: str, timer: "Timer", guarded: bool = True, replays: bool = False) -> None:

@@ -9,7 +9,7 @@ from functools import partial
 
 import psycopg
 
-from bench import over_http
+from bench import in_process, over_http
 from bench.filled import Filled
 from bench.launch import app, our_server
 from bench.over_http import Ingest, Keyed, stored_events
@@ -23,6 +23,7 @@ from onceward._core.instance import internals
 from onceward.testing import Clock
 
 EMPTY = "empty"
+TENTH = "a tenth of the events"
 
 _MEMORY = Target(figure="peak_mb", at_most=300)
 _MIDDLEWARE = partial(app, "apps:onceward_asgi")
@@ -41,12 +42,26 @@ def rows(ids: int, keys: int) -> Iterator[Row]:
             targets.append(Target(figure="index_bytes_an_id", at_most=32))
         yield Row(f"growth/ingest/{kind}", "events", [full, empty], targets)
 
+        yield from _totals(kind, ids)
+
         filled = Filled(kind, "keys", keys)
         empty = over_http.contender(_MIDDLEWARE, kind, _KEYED, "empty store", EMPTY)
         targets = [Target(EMPTY, 0.8), Target(EMPTY, at_most=2, figure="p99_ms"), _MEMORY]
         for name, measure in (("keys", _keys), ("sweep", _keys_during_a_sweep)):
             full = Contender(f"{US}, {keys:,} keys", partial(measure, filled))
             yield Row(f"growth/{name}/{kind}", "requests", [full, empty], targets)
+
+
+def _totals(kind: str, events: int) -> Iterator[Row]:
+    large, small = Filled(kind, "month", events), Filled(kind, "month", events // 10)
+    ask = partial(in_process.contender, "library:ask")
+    for name in ("small-customer-month", "customer-month", "everyone-day"):
+        contenders = [
+            ask(large, f"{US}, {events:,} events", question=name),
+            ask(small, TENTH, TENTH, question=name),
+        ]
+        targets = [Target(at_least=10), Target(TENTH, 0.5)]
+        yield Row(f"growth/totals/{name}/{kind}", "questions", contenders, targets)
 
 
 def _ingest(filled: Filled, stage: Stage) -> Sample:
