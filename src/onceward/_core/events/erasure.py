@@ -17,7 +17,7 @@ from onceward._core.events.day_totals import DayTotals, total_in
 from onceward._core.events.dead_letters import DeadLetter, letter_of
 from onceward._core.events.model import MAX_NAME_LENGTH
 from onceward._core.events.ownership import names_of
-from onceward._core.events.stored import Span, Stored, decode_stored, joined, page_in
+from onceward._core.events.stored import Span, Stored, decode_stored, joined, may_hold, page_in
 from onceward._core.keys.erasure import erase_key
 from onceward._core.mechanism import check_text
 from onceward._store.contract import Transaction
@@ -102,7 +102,7 @@ class Eraser:
         return end
 
     def _without_customer(self, chunk: Chunk) -> tuple[list[Stored], int]:
-        events = decode_stored(chunk.events)
+        events = decode_stored(chunk.events) if may_hold(chunk, self._names) else []
         places = [at for at, event in enumerate(events) if event.customer_id in self._names]
         for at in places:
             events[at] = Stored(events[at].transaction_id, "", "", events[at].timestamp)

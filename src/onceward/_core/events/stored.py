@@ -1,6 +1,6 @@
 """Events as chunks hold them, and passes over stretches of the feed."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import UTC, datetime
 
 import msgspec
@@ -15,6 +15,7 @@ Span = tuple[int, int]
 
 #: Few enough that other readers hardly wait behind a page.
 _PAGE_EVENTS = 4096
+_MOST_TEXTS_SEARCHED = 4
 _NEWEST_EVENTS = 20_000
 _NEWEST_AT_A_TIME = 2000
 _NEWEST_BYTES = 16 * 1024 * 1024
@@ -38,6 +39,13 @@ def numbered(chunk: Chunk) -> Iterable[tuple[int, Stored]]:
     """Each event with its feed position."""
     events = decode_stored(chunk.events)
     return enumerate(events, chunk.last_position - len(events) + 1)
+
+
+def may_hold(chunk: Chunk, texts: Collection[str]) -> bool:
+    """Searching for a few ids or names takes a fraction of the time that parsing does."""
+    if len(texts) > _MOST_TEXTS_SEARCHED:
+        return True
+    return any(msgspec.json.encode(text) in chunk.events for text in texts)
 
 
 def times_of(timestamps: list[str]) -> list[datetime]:

@@ -7,7 +7,6 @@ Events are read for three things only: a day of which the range covers a part, t
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from onceward._base import jsontext
 from onceward._base.errors import EventsGone
 from onceward._base.times import DAY_MS
 from onceward._core.events.day_totals import ByType, DayTotals, decode_by_type, midnight_from
@@ -18,6 +17,7 @@ from onceward._core.events.stored import (
     Stored,
     day_of,
     decode_stored,
+    may_hold,
     start_of,
     times_of,
     visit_chunks,
@@ -33,7 +33,6 @@ Visit = Callable[[str, int, ByType], None]
 
 #: So few events past the mark are quicker to read than to add to the table.
 _SLACK_EVENTS = 10_000
-_MOST_NAMES_SEARCHED = 4
 _NEVER = 2**62
 
 
@@ -99,7 +98,7 @@ class UsageQuery:
         return {wanted: by_type[wanted]} if wanted in by_type else {}
 
     def _add_chunk(self, chunk: Chunk, voided: dict[int, int]) -> None:
-        if chunk.accepted_at > self._known_by or not self._may_name_customer(chunk):
+        if chunk.accepted_at > self._known_by or (self._names and not may_hold(chunk, self._names)):
             return
         held, end = decode_stored(chunk.events), chunk.last_position
         events = self._selection.among(held, self._names)
@@ -122,12 +121,6 @@ class UsageQuery:
         days = map(day_of, times_of([event.timestamp for event in events]))
         owed = [event for event, day in zip(events, days, strict=True) if is_owed(event, day)]
         self._from_events.add_events(owed, (0, 0), 0)
-
-    def _may_name_customer(self, chunk: Chunk) -> bool:
-        """Searching for a few names takes a fraction of the time that parsing does."""
-        if self._names is None or len(self._names) > _MOST_NAMES_SEARCHED:
-            return True
-        return any(jsontext.encode(name) in chunk.events for name in self._names)
 
     def _check_kept(self, tx: Transaction) -> None:
         needed, start = min(self._unsettled)[0], start_of(tx, self._org)

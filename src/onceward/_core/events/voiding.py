@@ -10,7 +10,7 @@ from onceward._core import audit
 from onceward._core.events.batch import MAX_BATCH
 from onceward._core.events.day_totals import DayTotals
 from onceward._core.events.model import MAX_ID_LENGTH
-from onceward._core.events.stored import Span, Stored, numbered, visit_chunks
+from onceward._core.events.stored import Span, Stored, may_hold, numbered, visit_chunks
 from onceward._core.mechanism import check_texts
 from onceward._store.contract import Transaction
 from onceward._store.store import Store
@@ -84,6 +84,8 @@ class Voiding:
 
     def _take(self, chunk: Chunk, ids: set[str]) -> None:
         """Where an id has been used again, its newest event is the one meant."""
+        if not may_hold(chunk, ids):
+            return
         events = list(numbered(chunk))
         span = chunk.last_position - len(events), chunk.last_position
         for position, event in events:
