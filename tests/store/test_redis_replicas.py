@@ -7,8 +7,10 @@ import subprocess
 import pytest
 
 from onceward import Onceward, StoreUnavailable
+from onceward._base.waiting import run_blocking
+from onceward._core.keys.outcome import Outcome
 from onceward._store.redis import replicas
-from tests.support.counting import ran, runs
+from tests.support.counting import begin, ran, runs
 from tests.support.processes import eventually
 from tests.support.redis import Redis, RedisCluster
 
@@ -23,7 +25,7 @@ def primary():
 
 @pytest.fixture
 def replica(primary):
-    with Redis() as server:
+    with Redis("--repl-diskless-sync-delay", 0) as server:
         follow(server, primary)
         yield server
 
@@ -140,3 +142,25 @@ def test_a_cluster_does_not_wait_for_a_replica_that_has_no_copy_yet(monkeypatch)
         cluster.add_replica(primary, synced=False)
         eventually(lambda: b"state=wait_bgsave" in primary.command("INFO", "replication"))
         assert started(once, KEYS) == set(KEYS)
+
+
+@pytest.mark.parametrize("ending", ["never begun", "released"])
+def test_a_key_that_was_given_up_just_before_a_failover_is_free_after_it(primary, replica, ending):
+    with Onceward(primary.url) as once:
+        attempt = run_blocking(begin(once, "k", lease=3600))
+        cut_off(replica, primary)
+        if ending == "released":
+            attempt.release()
+            run_blocking(attempt.finish(Outcome(500, [], b"")))
+        else:
+            attempt.begun = False
+            attempt.abandon()
+        eventually(lambda: not once.keys.find("k"))
+        # The replica still has the claim. Its records come up at the primary's address.
+        replica.command("REPLICAOF", "NO", "ONE")
+        replica.client.config_set("masteruser", "")
+        replica.client.config_set("masterauth", "")
+        follow(primary, replica)
+        primary.command("REPLICAOF", "NO", "ONE")
+        follow(replica, primary)
+        eventually(lambda: not once.keys.find("k"), 10)

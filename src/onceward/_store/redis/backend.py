@@ -14,7 +14,7 @@ from onceward._store.redis.transaction import RedisTransaction
 
 R = TypeVar("R")
 
-_SEAL, _READ_SEAL = Script("seal", replicated=True), Script("read_seal")
+_SEAL, _READ_SEAL = Script("seal", replicated=(1,)), Script("read_seal")
 
 
 class RedisBackend(Backend):

@@ -29,11 +29,13 @@ from onceward._store.tables.keys import (
 )
 
 _CLAIM, _FINISH, _AMEND = (
-    Script(name, using=("now", "records"), replicated=True) for name in ("claim", "finish", "amend")
+    Script(name, using=("now", "records"), replicated=(1,)) for name in ("claim", "finish", "amend")
 )
-_RENEW, _RELEASE, _GET, _FIND, _BROWSE, _COUNT, _SWEEP = (
+# A replica that still has the claim would bring it back, so even "already gone" must be confirmed.
+_RELEASE = Script("release", using=("now", "records"), replicated=(0, 1))
+_RENEW, _GET, _FIND, _BROWSE, _COUNT, _SWEEP = (
     Script(name, using=("now", "records"))
-    for name in ("renew", "release", "get", "find", "browse", "count", "sweep")
+    for name in ("renew", "get", "find", "browse", "count", "sweep")
 )
 _REWRITE, _NAMESAKES, _BROWSE_OPEN, _ORDER_OLD = (
     Script(name, using=("now", "records"))

@@ -51,7 +51,7 @@ class Pipeline:
                 self._connection.read_response()
                 self._may_resend = False
             self._replicas = node.replicas(self._connection)
-            self._confirms = script.replicated and self._replicas.needed > 0
+            self._confirms = script.replicated if self._replicas.needed else ()
             if self._confirms and not self._replicas.are_missing:
                 packed += self._confirmation()
             self._sent = len(packed)
@@ -93,7 +93,7 @@ class Pipeline:
         def refused(answer: Any) -> Any:
             if isinstance(answer, list):
                 return [refused(part) for part in answer]
-            return self.node.unreplicated() if answer == 1 else answer
+            return self.node.unreplicated() if answer in self._confirms else answer
 
         return [refused(answer) for answer in answers]
 

@@ -15,10 +15,10 @@ from onceward._store.tables.rows import CHANGES, KEY_TABLES, KEYS, PAGE_ROWS, Ke
 
 _SCAN = Script("scan_rows")
 _COMMANDS = Script("commands")
-_SWAP_MEMO, _TRACK = (Script(name, replicated=True) for name in ("swap_memo", "track"))
+_SWAP_MEMO, _TRACK = (Script(name, replicated=(1,)) for name in ("swap_memo", "track"))
 _GET_KEYS = Script("get_keys", using=("now", "records"))
-_PUT_KEYS = Script("put_keys", using=("now", "records"), replicated=True)
-_PUT_CHANGES = Script("put_changes", replicated=True)
+_PUT_KEYS = Script("put_keys", using=("now", "records"), replicated=(1,))
+_PUT_CHANGES = Script("put_changes", replicated=(1,))
 _NUMBER_ORG = Script("number_org")
 
 #: Redis counts changes within each org. A row's `seq` has a number for the org above these bits.

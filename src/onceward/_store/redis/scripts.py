@@ -19,7 +19,7 @@ class Script:
         *,
         using: tuple[str, ...] = (),
         resendable: bool = True,
-        replicated: bool = False,
+        replicated: tuple[int, ...] = (),
     ) -> None:
         # Redis reads a script's flags from its first line, so shared code goes after that.
         first_line, _, rest = _read(name).partition(b"\n")
@@ -28,7 +28,7 @@ class Script:
         self.source_past_seal = _joined(first_line, b"local past_seal = true", *body)
         #: Whether running it twice does no more than running it once.
         self.resendable = resendable
-        #: Whether an answer of 1 holds only once every replica that could take over has the write.
+        #: The answers that hold only once every replica that could take over has the write.
         self.replicated = replicated
 
 
