@@ -3,11 +3,13 @@
 import httpx
 import pytest
 
-from onceward import current
+from onceward import StoreUnavailable, current
+from onceward._core.instance import internals
+from onceward._core.keys.commands import CLAIM, FINISH
 from tests.http.checks import assert_refused, assert_replays, replayed
 from tests.http.guards import MIDDLEWARES, ROUTES
 from tests.http.shop import JSON, Locked
-from tests.support.processes import free_port, python
+from tests.support.processes import eventually, free_port, python
 
 in_process = pytest.mark.parametrize(
     "api", [name for name in MIDDLEWARES + ROUTES if name != "proxy"], indirect=True
@@ -65,6 +67,26 @@ def test_without_resume_the_failure_is_replayed(api, effects):
     first, retry = api.post("/checkout"), api.post("/checkout")
     assert (first.status_code, retry.status_code, replayed(retry)) == (500, 500, True)
     assert (retry.headers["x-should-retry"], effects) == ("false", ["charge", "no mail"])
+
+
+@in_process
+def test_a_failure_that_is_not_stored_does_not_tell_the_client_to_give_up(
+    api, once, effects, monkeypatch
+):
+    async def miss_what_follows_the_charge(command, *rest):
+        if effects and not api.shop.gate.is_set() and command in (CLAIM, FINISH):
+            raise StoreUnavailable("The store is down.")
+        return await submit(command, *rest)
+
+    submit = internals(once).store.submit
+    monkeypatch.setattr(internals(once).store, "submit", miss_what_follows_the_charge)
+    api.configure(on_crash="resume")
+    failed = api.post("/checkout")
+    assert (failed.status_code, failed.headers.get("x-should-retry")) == (500, None)
+    assert "same answer" not in failed.text
+    api.shop.gate.set()
+    assert eventually(lambda: api.post("/checkout").status_code == 201)
+    assert effects == ["charge", "no mail", "mail"]
 
 
 @pytest.mark.parametrize("header", ["x-request-id", "traceparent"])

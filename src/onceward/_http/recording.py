@@ -131,7 +131,9 @@ class Recording:
         attempt = self.attempt
         if self._rules.frees_key(status, self._headers):
             attempt.release()
-        elif not (attempt.ended or (attempt.may_be_retried if status >= 500 else attempt.released)):
+        elif not attempt.ended and (
+            attempt.keeps_failure if status >= 500 else not attempt.released
+        ):
             headers = marked_final(status, headers)
             self._headers = for_replay(headers)
         return headers
@@ -180,7 +182,7 @@ class Recording:
         self.note(error)
         reply = crash_reply(self._rules.error_format)
         await self.attempt.finish(reply)
-        return None if self.attempt.released else reply
+        return reply if self.attempt.keeps_failure else None
 
     def _outcome(self) -> Outcome:
         if self._body is None:
