@@ -10,6 +10,7 @@ import argparse
 import asyncio
 import logging
 import sys
+import tempfile
 
 import uvloop
 
@@ -39,7 +40,11 @@ def main():
         work = run(store, options.operations, options.faults, options.seed, options.sabotage)
         report = uvloop.run(asyncio.wait_for(work, options.minutes * 60))
         print(report, flush=True)
-        violated |= bool(report.violations)
+        if report.violations:
+            violated = True
+            with tempfile.NamedTemporaryFile("w", suffix=f"-{store}.log", delete=False) as log:
+                log.write(report.output)
+            print(f"  what the processes printed: {log.name}", flush=True)
     sys.exit(violated)
 
 

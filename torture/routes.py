@@ -6,7 +6,7 @@ import secrets
 
 from starlette.responses import JSONResponse
 
-from onceward import OncewardError, current
+from onceward import OncewardError, StoreUnavailable, current
 from onceward.asgi import IdempotencyMiddleware
 from torture.effects import effect, note_worker
 
@@ -87,9 +87,13 @@ def checkout(once):
 
     async def app(scope, receive, send):
         key = key_of(scope)
-        receipt = await pay(key, await reserve(key))
-        await mail(receipt)
-        await JSONResponse(receipt)(scope, receive, send)
+        try:
+            receipt = await pay(key, await reserve(key))
+            await mail(receipt)
+            reply = JSONResponse(receipt)
+        except StoreUnavailable as error:
+            reply = refusal(error)
+        await reply(scope, receive, send)
 
     return app
 

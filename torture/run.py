@@ -26,8 +26,8 @@ class Report:
     faults: Counter
     facts: Counter
     violations: dict
-    #: The last line of each traceback that the processes printed, to explain a violation.
-    exceptions: Counter
+    #: All that the processes printed, to explain a violation.
+    output: str
 
     def __str__(self):
         def listed(counts):
@@ -49,7 +49,8 @@ class Report:
             for violation, subjects in self.violations.items()
         ] or ["  no violation"]
         if self.violations:
-            lines += [f"  raised {n:,} times: {line}" for line, n in self.exceptions.most_common(5)]
+            exceptions = Counter(_EXCEPTION.findall(self.output))
+            lines += [f"  raised {n:,} times: {line}" for line, n in exceptions.most_common(5)]
         return "\n".join(lines)
 
 
@@ -76,9 +77,8 @@ async def run(store, operations, faults, seed, sabotage=None):
         await asyncio.to_thread(stage.once.close)
     seconds = time.monotonic() - started
     output = "".join(target.output for target in stage.targets)
-    exceptions = Counter(_EXCEPTION.findall(output))
     return Report(
-        store, seconds, trial.history, trial.faults, checker.facts, checker.violations, exceptions
+        store, seconds, trial.history, trial.faults, checker.facts, checker.violations, output
     )
 
 
