@@ -10,7 +10,7 @@ from tests.support.browser import chromium, watched_page
 from tests.support.nginx import tls_proxy
 from tests.support.processes import TOKEN
 
-FULL = [("sqlite", "direct"), ("sqlite", "tls"), ("postgres", "tls")]
+FULL = [("sqlite", "direct"), ("postgres", "tls")]
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,6 @@ import re
 from datetime import UTC, datetime, timedelta
 
 from starlette.applications import Starlette
-from starlette.testclient import TestClient
 
 from onceward._apps.console.rendering import url as at
 from onceward._apps.server.operator_routes import operator_routes
@@ -13,18 +12,26 @@ from onceward._apps.server.settings import Settings
 from onceward._base.waiting import run_blocking
 from onceward._core.events.dead_letters import DeadLetter, keep_letters
 from onceward._core.instance import internals
+from tests.support.browser import follow
+from tests.support.in_process import client_of
 from tests.support.processes import TOKEN
 
 
-def application(once):
-    return Starlette(routes=operator_routes(once, Settings(url="", token=TOKEN)))
+def application(once, own_token=TOKEN):
+    settings = Settings(url="", token=own_token, metrics_token="scraper")
+    return Starlette(routes=operator_routes(once, settings))
 
 
 def visitor(once, token=TOKEN):
-    client = TestClient(application(once))
+    client = client_of(application(once))
     if token:
         assert client.post(at("/sign-in"), data={"token": token}).url.path == at()
     return client
+
+
+def find(page, text):
+    page.get_by_label("Search").fill(text)
+    follow(page, "Find", "button")
 
 
 def hidden_fields(page):

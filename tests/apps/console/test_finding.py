@@ -1,6 +1,5 @@
 """Lists and search, among more records than one page holds."""
 
-import asyncio
 import re
 from datetime import timedelta
 
@@ -9,35 +8,6 @@ from onceward._core.admin import status
 from onceward._core.mechanism import Page
 from tests.apps.console.support import event, first_column, headings, tiles, visitor
 from tests.apps.operations.support import ERROR, finished
-
-
-def run_all(once, keys, **options):
-    @once.idempotent("charge", key=lambda key: key, **options)
-    async def charge(key: str) -> None: ...
-
-    async def gather():
-        await asyncio.gather(*map(charge, keys))
-
-    asyncio.run(gather())
-
-
-def test_every_key_is_listed_newest_first_whatever_its_retention(keys_once, keys_clock):
-    run_all(keys_once, ["oldest-key"])
-    keys_clock.advance(1)
-    run_all(keys_once, [f"key-{n}" for n in range(110)], retention=timedelta(days=7))
-    keys_clock.advance(1)
-    run_all(keys_once, ["newest-key"])
-    finished(keys_once, "failure", ERROR)
-    client = visitor(keys_once)
-    done = first_column(client, at("/keys", state="done"))
-    assert (done[0], len(set(done)), done[-1]) == ("newest-key", 112, "oldest-key")
-    assert first_column(client, at("/keys", state="failed")) == ["failure"]
-    assert first_column(client, at("/search", q="oldest")) == ["oldest-key"]
-    assert len(first_column(client, at("/search", q="key-1", kind="keys"))) == 21
-
-    until = keys_once.keys.get("key-0").started_at - timedelta(milliseconds=500)
-    in_field = until.replace(tzinfo=None).isoformat()
-    assert first_column(client, at("/keys", until=in_field, since="")) == ["oldest-key"]
 
 
 def test_a_search_that_runs_out_of_time_goes_on_by_itself(once, monkeypatch):

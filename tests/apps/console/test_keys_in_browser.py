@@ -12,6 +12,7 @@ from onceward import StoreUnavailable, current
 from onceward._apps.console import forms
 from onceward._core.instance import internals
 from onceward.testing import Clock
+from tests.apps.console.support import find
 from tests.apps.operations.support import HOSTILE, begin, running, unknown
 from tests.support.browser import confirm, follow
 from tests.support.processes import TOKEN, eventually
@@ -157,8 +158,7 @@ def test_a_key_is_found_by_its_note_and_one_step_is_settled(keys_console):
             checkout(key)
     eventually(lambda: [step.state for step in once.keys.get("k1").steps] == ["done", "unknown"])
     eventually(lambda: once.keys.count("unknown") == 2)
-    page.get_by_label("Search").fill("order-of-k1")
-    follow(page, "Find", "button")
+    find(page, "order-of-k1")
     expect(page.get_by_role("link", name="k2")).to_have_count(0)
     follow(page, "k1")
     for shown in ("checkout", "order-of-k1", "ch_1", "was interrupted", f"{os.getpid()}"):

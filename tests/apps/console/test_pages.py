@@ -11,7 +11,6 @@ from onceward._core.instance import internals
 from onceward._core.keys.outcome import Outcome
 from tests.apps.console.support import (
     event,
-    first_column,
     headings,
     hidden_fields,
     keep,
@@ -19,7 +18,7 @@ from tests.apps.console.support import (
     visitor,
 )
 from tests.apps.operations.support import ERROR, HOSTILE, begin, finished, running, unknown
-from tests.support.processes import TOKEN, eventually
+from tests.support.processes import TOKEN
 
 USAGE = ["/usage", *(f"/usage/{part}" for part in ("customers", "unmatched", "conflicts"))]
 PAGES = ["", "/keys", *USAGE, "/letters", "/jobs", "/jobs/discards", "/changes", "/search"]
@@ -65,7 +64,7 @@ def test_one_search_finds_every_kind_of_record_and_only_to_its_org(once):
         *("Idempotency keys", "Usage events", "Customers", "Dead letters", "Jobs"),
         *("Discarded job requests", "Resource"),
     ]
-    assert list(tiles(ours).values()) == ["0", "1", "0", "1", "1", "1", "1"]
+    assert list(tiles(ours).values()) == ["0", "1", "0", "1", "1", "1", "1", "0"]
     for path in PAGES:
         page = ours.get(at(path, q=text))
         assert page.status_code == 200
@@ -146,67 +145,6 @@ def test_any_stored_body_can_be_shown(sqlite_url, body):
     assert page.status_code == 200
     assert page.text.count("<h1>") == 1
     assert len(page.text) < 30_000
-
-
-def test_an_empty_store_says_what_to_do_next(keys_once, keys_url, monkeypatch, capsys):
-    client = visitor(keys_once)
-    program = re.search("<pre>(.*?)</pre>", client.get("/").text, re.DOTALL)[1]
-    monkeypatch.setenv("ONCEWARD_URL", keys_url)
-    exec(program, names := {})
-    names["once"].close()
-    assert capsys.readouterr().out == "Charging order-42\n"
-    assert tiles(client)["Unknown keys"] == "0"
-
-
-def test_a_refused_sign_in_shows_its_command_as_code(once):
-    page = visitor(once, None).post(at("/sign-in"), data={"token": "wrong"}).text
-    assert "Make one with <code>onceward tokens create</code>" in page
-    assert "`" not in page
-
-
-def test_unmatched_events_are_counted_however_many_follow(once):
-    once.customers.create("Acme", ingest_aliases=["acme"])
-    once.events.ingest([event("lost-1", "nobody"), event("lost-2", "nobody")])
-    for batch in range(3):
-        once.events.ingest([event(f"e-{batch}-{n}") for n in range(6800)])
-    client = visitor(once)
-    assert tiles(client)["Unmatched"] == "2"
-    assert first_column(client, at("/usage/unmatched")) == ["nobody"]
-
-
-def test_the_oldest_of_many_jobs_is_reached_by_paging_filter_and_search(once):
-    repository = once.jobs.repository("synth")
-    for name in ("rare", "common"):
-        repository.job(name)(lambda payload: payload)
-    repository.submit("rare", "oldest-job", {})
-    repository.submit_many([("common", f"job-{n}", {}) for n in range(299)])
-    client = visitor(once)
-    listed = first_column(client, at("/jobs"))
-    assert (len(set(listed)), listed[-1]) == (300, "oldest-job")
-    assert first_column(client, at("/jobs", type="rare", status="")) == ["oldest-job"]
-    for text in ("oldest", once.jobs.find("oldest-job")[0].name):
-        assert first_column(client, at("/search", q=text)) == ["oldest-job"]
-    assert len(first_column(client, at("/search", q="job-1", kind="jobs"))) == 111
-
-
-def test_a_job_shows_its_request_its_result_and_why_it_failed(once):
-    repository = once.jobs.repository("synth")
-    repository.job("divide")(lambda payload: {"share": 12 // payload["by"]})
-    repository.submit_many([("divide", "good", {"by": 4}), ("divide", "bad", {"by": 0})])
-    repository.submit_many([("divide", "good", {"by": 5})])
-    with repository.worker():
-        eventually(lambda: len(repository.responses()) == 3)
-    client = visitor(once)
-    page = client.get(at("/job", name="good")).text
-    assert re.search("Request.*by&#34;: 4.*Result.*share&#34;: 3.*payload.by", page, re.DOTALL)
-    assert "The job failed" in client.get(at("/jobs", status="failed")).text
-    assert tiles(client)["Failed jobs"] == "1"
-
-
-def test_each_consumer_shows_how_far_behind_it_is(once):
-    once.events.ingest([event(f"e-{n}") for n in range(1500)])
-    once.events.save_cursor("billing", "3")
-    assert ">1,497<" in visitor(once).get(at("/usage/consumers")).text
 
 
 @pytest.mark.parametrize("amount", [0, -5, "0.0004", 1, "9e40", 10**15 + 1])

@@ -1,28 +1,22 @@
 """The console's sessions and scopes."""
 
-import re
 from datetime import timedelta
 
 import pytest
-from starlette.applications import Starlette
-from starlette.testclient import TestClient
 
 from onceward._apps.console.rendering import url as at
-from onceward._apps.server.operator_routes import operator_routes
-from onceward._apps.server.settings import Settings
+from tests.apps.console.support import application, hidden_fields, visitor
+from tests.support.in_process import client_of
 from tests.support.processes import TOKEN
 
 
 def browser(once, own_token=TOKEN, cookies=None):
-    settings = Settings(url="", token=own_token, metrics_token="scraper")
-    return TestClient(Starlette(routes=operator_routes(once, settings)), cookies=cookies)
+    return client_of(application(once, own_token), cookies=cookies)
 
 
 def signed_in(once, token=TOKEN):
-    client = browser(once)
-    page = client.post(at("/sign-in"), data={"token": token})
-    assert page.url.path == at()
-    client.csrf = re.search(r'name="csrf" value="(\w+)"', page.text)[1]
+    client = visitor(once, token)
+    client.csrf = hidden_fields(client.get(at()))["csrf"]
     return client
 
 
@@ -68,7 +62,7 @@ def test_a_reader_may_look_but_every_action_is_refused(once):
     reader = signed_in(once, once.tokens.create(scopes=["read"])[1])
     actions = [
         route.path
-        for route in reader.app.routes
+        for route in application(once).routes
         if "POST" in route.methods and not route.path.startswith(at("/sign-"))
     ]
     assert actions

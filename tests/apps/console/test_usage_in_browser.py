@@ -9,14 +9,9 @@ from onceward._base.waiting import run_blocking
 from onceward._core.events.model import Stall
 from onceward._core.events.stalls import note_stall
 from onceward._core.instance import internals
-from tests.apps.console.support import event, keep
+from tests.apps.console.support import event, find, keep
 from tests.apps.operations.support import HOSTILE, finished, unknown
 from tests.support.browser import confirm, follow
-
-
-def find(page, text):
-    page.get_by_label("Search").fill(text)
-    follow(page, "Find", "button")
 
 
 def last_row(page):
@@ -79,9 +74,10 @@ def test_a_stalled_forwarders_event_is_set_aside(console):
     run_blocking(
         internals(once).store.write(lambda tx: note_stall(tx, "default", "vendor", cursor, stall))
     )
-    follow(page, "Usage")
-    follow(page, "Consumers")
-    follow(page, "Set its next event aside…")
+    follow(page, "Overview")
+    follow(page, "Stalled")
+    expect(page.locator("[data-label=Behind]")).to_have_text("2")
+    follow(page, "Set event aside…")
     assert confirm(page, "Set event aside", "The vendor chokes on it").startswith("Set aside")
     expect(page.locator("pre")).to_contain_text("poison")
     assert once.events.consumers()[0].behind == 1
@@ -121,6 +117,13 @@ def test_hostile_text_shows_as_text_and_squeezes_nothing(console):
         assert page.evaluate("document.documentElement.scrollWidth") == 340, link
         assert page.locator("script").count() == 0
     expect(page.locator("dd code").first).to_contain_text(r"</script>\x1b[2J[red]\x00\u202e")
+
+
+def test_signing_out_and_a_refused_sign_in(keys_console):
+    _, page = keys_console
     follow(page, "Sign out", "button")
-    expect(page).to_have_title("Sign in · Onceward")
     assert page.context.cookies() == []
+    page.get_by_label("Token").fill("wrong")
+    follow(page, "Sign in", "button")
+    expect(page.get_by_role("alert")).to_contain_text("token")
+    expect(page.locator("main")).not_to_contain_text("`")

@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
 import pytest
-from starlette.testclient import TestClient
 
 from onceward._apps.server.app import create_app
 from onceward._apps.server.settings import Settings
 from onceward._core.events import reader
 from tests.integrations.usage.events import NOON, event
+from tests.support.in_process import client_of
 from tests.support.processes import TOKEN, eventually
 
 
@@ -32,7 +32,7 @@ def test_the_feed_pages_by_cursor(tenant):
 def test_a_long_poll_ends_when_an_event_comes(local, sqlite_url, monkeypatch):
     monkeypatch.setattr(reader, "sleep", pause := Mock(wraps=reader.sleep))
     app = create_app(Settings(url=sqlite_url, token=TOKEN))
-    with TestClient(app) as http, ThreadPoolExecutor(1) as pool:
+    with app.state.once, client_of(app) as http, ThreadPoolExecutor(1) as pool:
         authorized = {"authorization": f"Bearer {TOKEN}"}
         waiting = pool.submit(http.get, "/v1/events?wait=600", headers=authorized)
         eventually(lambda: pause.called)

@@ -1,5 +1,6 @@
 """Jobs, and the requests that made none."""
 
+from contextlib import suppress
 from functools import partial
 
 from starlette.responses import Response
@@ -7,6 +8,7 @@ from starlette.responses import Response
 from onceward._apps.console.forms import Action, Done, Form, signature
 from onceward._apps.console.rendering import url
 from onceward._apps.console.visit import ROWS, View, Visit
+from onceward._base.errors import InvalidInput, NotFound
 from onceward._core.jobs.model import STATUSES
 
 
@@ -34,9 +36,13 @@ async def job(visit: Visit) -> Response:
     id, repository = details.job.id, details.job.repository.id
     discards = await once.jobs.discards.aio(id, ROWS)
     changes = await once.changes.list.aio(id, ROWS)
+    key = None
+    with suppress(NotFound, InvalidInput):  # Only a job with steps or notes has a key.
+        key = await once.keys.get.aio(id, scope=f"job:{repository}")
     return visit.page(
         "jobs/job",
         details=details,
+        key=key,
         discards=[discard for discard in discards if discard.repository == repository],
         changes=[change for change in changes if change.details.get("repository") == repository],
     )

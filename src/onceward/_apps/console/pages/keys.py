@@ -18,6 +18,7 @@ from onceward._core.mechanism import Page
 #: The other states need force, which is given one key at a time.
 _IN_BULK = ("unknown", "failed")
 _MOST_IN_BULK = 500
+_WORK_SHOWN = 100
 _NEWS = {
     "resolve": "Resolved. Retries get the recorded result.",
     "release": "Released. The next retry runs.",
@@ -32,6 +33,7 @@ class _Seen(NamedTuple):
     scope: str
     version: str
     state: str
+    work: str
 
 
 async def key_list(visit: Visit) -> Response:
@@ -121,7 +123,7 @@ async def _settle_many(verb: str, visit: Visit, form: Form) -> Done:
 
 def _field_for(key: Key) -> str:
     """Encoded, since a form would alter a line break or a NUL in a key."""
-    seen = _Seen(key.key, key.scope, key.version, key.state)
+    seen = _Seen(key.key, key.scope, key.version, key.state, (key.operation or "")[:_WORK_SHOWN])
     return urlsafe_b64encode(msgspec.msgpack.encode(seen)).decode()
 
 
