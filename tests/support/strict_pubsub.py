@@ -2,6 +2,7 @@
 
 It enforces ack deadlines, refuses expired acks as exactly-once delivery does, dead-letters a
 message after its last delivery attempt, checks permissions, and fails when told to.
+Its clock moves only when a test says so.
 """
 
 import itertools
@@ -15,6 +16,8 @@ import grpc
 from google.iam.v1 import iam_policy_pb2
 from google.protobuf.empty_pb2 import Empty
 from google.pubsub_v1 import types
+
+from tests.support.processes import eventually
 
 MAX_DELIVERY_ATTEMPTS = 5
 
@@ -39,6 +42,7 @@ class StrictPubSub:
         self.failures = Counter()
         #: Paths on which the caller has no role. No role allows Get, as is so of those we ask for.
         self.closed = set()
+        self._now = 0.0
         self._ids = itertools.count()
         self._lock = threading.Lock()
 
@@ -80,6 +84,20 @@ class StrictPubSub:
     def waiting(self, path):
         return self.backlog[path.rpartition("/")[2]]
 
+    def outlast_deadline(self, path):
+        """Let a deadline and a half pass, if the client extends every message that it holds."""
+        step = self.ack_deadline_seconds / 2
+
+        def advance():
+            with self._lock:
+                if any(self._now < e.deadline <= self._now + step for e in self.waiting(path)):
+                    return False
+                self._now += step
+                return True
+
+        for _ in range(3):
+            eventually(advance)
+
     def _handler(self, name, answer):
         request_type = getattr(iam_policy_pb2, f"{name}Request", None)
         request_type = request_type or getattr(types, f"{name}Request").pb()
@@ -111,7 +129,7 @@ class StrictPubSub:
         return types.PublishResponse.pb()(message_ids=ids)
 
     def _pull(self, request, call):
-        reply, now = types.PullResponse.pb()(), time.monotonic()
+        reply, now = types.PullResponse.pb()(), self._now
         entries = self.waiting(request.subscription)
         for entry in [entry for entry in entries if entry.deadline <= now][: request.max_messages]:
             if entry.attempts == MAX_DELIVERY_ATTEMPTS:
@@ -127,8 +145,7 @@ class StrictPubSub:
         return reply
 
     def _leased(self, request, call):
-        now = time.monotonic()
-        live = {e.ack_id: e for e in self.waiting(request.subscription) if e.deadline > now}
+        live = {e.ack_id: e for e in self.waiting(request.subscription) if e.deadline > self._now}
         yield from [live[ack_id] for ack_id in request.ack_ids if ack_id in live]
         if set(request.ack_ids) - set(live):
             call.abort(grpc.StatusCode.INVALID_ARGUMENT, "Some acknowledgement ids have expired.")
@@ -140,5 +157,5 @@ class StrictPubSub:
 
     def _modify_deadline(self, request, call):
         for entry in self._leased(request, call):
-            entry.deadline = time.monotonic() + request.ack_deadline_seconds
+            entry.deadline = self._now + request.ack_deadline_seconds
         return Empty()

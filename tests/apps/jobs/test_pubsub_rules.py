@@ -1,6 +1,5 @@
 """Deadlines, dead-letter policies, permissions and passing failures, on a broker that has them."""
 
-import time
 from itertools import islice
 
 import pytest
@@ -54,7 +53,7 @@ def test_responses_whose_handling_outlasts_the_deadline_come_once(broker, client
     for response in islice(client.responses(idle=1), 2 * len(ids)):
         handled.append(response.request_id)
         if response.request_id == "r4":
-            time.sleep(DEADLINE_SECONDS + 0.5)
+            broker.outlast_deadline(RESPONSES)
     assert (handled, broker.waiting(RESPONSES)) == (ids, [])
 
 
@@ -87,7 +86,7 @@ def test_requests_wait_for_room_in_the_queue_without_using_up_deliveries(once, b
     ids = fill(broker, REQUESTS, 10)
     with Bridge(repository, NAMES):
         eventually(lambda: broker.deliveries >= 6)
-        time.sleep(DEADLINE_SECONDS + 0.5)
+        broker.outlast_deadline(REQUESTS)
         assert broker.deliveries == 6  # Two are queued, and each of two pulls holds two.
         with repository.worker():
             eventually(lambda: len(broker.waiting(RESPONSES)) == len(ids), 90)

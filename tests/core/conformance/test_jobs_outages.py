@@ -11,7 +11,7 @@ from onceward._store.uptime import Uptime
 from onceward.jobs import current_job
 from tests.support.processes import eventually
 
-LEASE_SECONDS = 6
+LEASE_SECONDS = 20
 
 
 @pytest.mark.parametrize("newcomer", ["worker", "sweep"])
@@ -34,6 +34,10 @@ def test_jobs_outlive_an_outage_though_a_newcomer_reaches_the_store_first(
         reconnected.wait(60)
         return run(mode, work)
 
+    def judging_a_lapsed_lease(uptime, store_time, seconds_since=Uptime.seconds_since):
+        reconnected.set()
+        return seconds_since(uptime, store_time)
+
     with Onceward(url) as first, repository_of(first).worker(lease=LEASE_SECONDS):
         repository = repository_of(once)
         first.jobs.repository("work").submit_many([("unsafe", "a", {}), ("safe", "b", {})])
@@ -42,7 +46,7 @@ def test_jobs_outlive_an_outage_though_a_newcomer_reaches_the_store_first(
         monkeypatch.setattr(internals(first).store.backend, "run", hang)
         clock.advance(LEASE_SECONDS + 2)
         finish.set()
-        threading.Timer(0.7, reconnected.set).start()
+        monkeypatch.setattr(Uptime, "seconds_since", judging_a_lapsed_lease)
         if newcomer == "sweep":
             once.sweep()
         with repository.worker():

@@ -15,6 +15,7 @@ from onceward._store.tables.keys import KeyScan
 from onceward._store.urls import open_backend
 from tests.support.counting import begin, runs
 from tests.support.metronome import event
+from tests.support.processes import eventually
 
 NOTE = "This store's contents have moved to 'another'."
 
@@ -93,14 +94,20 @@ def connect(url):
     return closing(psycopg.connect(url))
 
 
-def test_sealing_waits_for_a_users_transaction_and_stops_the_next(url, once):
+def test_sealing_waits_for_a_users_transaction_and_stops_the_next(url, once, monkeypatch):
     with connect(url) as connection, mover_of(url) as mover:
         with once.atomic(connection, "pay", key="before") as attempt:
             assert not attempt.replayed
         sealing = threading.Thread(target=mover.seal, args=[Seal(NOTE)])
+        if url.startswith("sqlite"):  # It shows nobody who waits, so let one wait in vain.
+            with monkeypatch.context() as patch:
+                patch.setattr("onceward._store.sqlite.backend.LOCK_WAIT_SECONDS", 0.05)
+                with pytest.raises(StoreUnavailable, match="lock"):
+                    mover.seal(Seal(NOTE))
         sealing.start()
-        sealing.join(0.3)
-        assert sealing.is_alive()
+        if url.startswith("postgres"):
+            blocked = "SELECT FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+            eventually(lambda: connection.execute(blocked).rowcount)
         connection.commit()
         sealing.join()
         assert mover.run(Mode.READ, lambda tx: tx.keys.count("default", "done")) == 1

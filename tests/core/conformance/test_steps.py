@@ -22,6 +22,7 @@ from onceward import (
 from onceward._core.instance import internals
 from onceward._store.contract import Mode
 from tests.core.functions.children import Effects, crash, die
+from tests.support.processes import eventually
 
 
 @pytest.fixture
@@ -267,11 +268,13 @@ def test_concurrent_steps_may_resume_in_another_order(keys_once, effects, kill):
     @keys_once.idempotent("order", key=str, on_crash="resume")
     async def order(key: str) -> list[int]:
         async def in_turn(item):
-            await asyncio.sleep(0.02 * turns.index(item))
+            await asyncio.to_thread(eventually, lambda: turns[0] == item)
             if item == fatal:
-                while len(keys_once.keys.get("k").steps) < 2 or "running" in str(steps(keys_once)):
-                    await asyncio.sleep(0.01)
+                await asyncio.to_thread(
+                    eventually, lambda: [state for _, state in steps(keys_once)] == ["done"] * 2
+                )
                 die()
+            turns.remove(item)
             return await ship(item)
 
         return await asyncio.gather(*map(in_turn, (1, 2, 3)))
@@ -287,15 +290,20 @@ def test_work_that_fails_waits_for_the_steps_that_it_left_running(keys_once, eff
     @keys_once.step("ship", retry_on=TimeoutError)
     async def ship(item: int) -> None:
         if item in failing:
+            await second_began.wait()
             raise TimeoutError
-        await asyncio.sleep(0.1)
+        second_began.set()
+        await work_failed.wait()
         effects.add(item)
 
     @keys_once.idempotent("order", key=str, on_crash="resume")
     async def order(key: str) -> None:
-        await asyncio.gather(ship(1), ship(2))
+        try:
+            await asyncio.gather(ship(1), ship(2))
+        finally:
+            work_failed.set()
 
-    failing = [1]
+    failing, second_began, work_failed = [1], asyncio.Event(), asyncio.Event()
     with pytest.raises(TimeoutError):
         asyncio.run(order("k"))
     failing = []
