@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import pytest
+
 from tests.http.routes import fastapi_sites, wsgi_sites
 
 _ATOMIC_REQUESTS = {"ATOMIC_REQUESTS": True}
@@ -30,6 +32,7 @@ SITES = {
     "django-rest": wsgi_sites.rest_framework,
     "django-rest_atomic_requests": partial(wsgi_sites.rest_framework, database=_ATOMIC_REQUESTS),
 }
+ONE_OF_EACH = ["fastapi-session", "fastapi-async_session_begin", "flask-sqlalchemy", "django-rest"]
 
 
 def on_each_store(names):
@@ -40,3 +43,7 @@ def on_each_store(names):
         for store, foreign in (("sqlite", "psycopg"), ("postgres", "sqlite3"))
         if foreign not in name
     ]
+
+
+def only(*names):
+    return pytest.mark.parametrize("site", on_each_store(names), indirect=True)

@@ -1,19 +1,13 @@
 """The key, the rows and the reply commit together, however the handler is written."""
 
-import pytest
-
 from tests.http.checks import assert_refused, assert_replays, replayed
-from tests.http.routes.sites import SITES, on_each_store
+from tests.http.routes.ledger import Declined
+from tests.http.routes.sites import ONE_OF_EACH, SITES, only
 from tests.support.processes import eventually
 
-ONE_OF_EACH = ["fastapi-session", "fastapi-async_session_begin", "flask-sqlalchemy", "django-rest"]
 #: Django and sqlite3 do not let anyone stand in for `commit()`.
 REFUSE_COMMITS = [name for name in SITES if "django" in name or "sqlite3" in name]
 JOIN_COMMITS = [name for name in SITES if name not in REFUSE_COMMITS]
-
-
-def only(*names):
-    return pytest.mark.parametrize("site", on_each_store(names), indirect=True)
 
 
 def test_a_reply_commits_with_its_rows_and_a_failure_undoes_them(site):
@@ -149,3 +143,11 @@ def test_a_duplicate_that_waits_in_vain_is_told_to_retry(site, background):
     assert_refused(site.post("add 2"), 409, "idempotency_key_reused")
     site.shop.gate.set()
     assert_replays(*reversed([first.result(), site.post("add 1, hold")]))
+
+
+@only("flask-sqlalchemy")
+def test_flask_cannot_answer_success_for_what_an_exception_has_undone(site, caplog):
+    site.start()
+    site.host.app.register_error_handler(Declined, lambda error: "paid")
+    assert (site.post("add 1, commit, decline").status_code, site.rows) == (500, {})
+    assert "return the response instead of raising" in caplog.text

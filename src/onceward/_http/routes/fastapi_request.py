@@ -100,6 +100,10 @@ class _TurnedBack(HTTPException):
     """Unwinds the application's dependencies. Whatever reply it is turned into is dropped."""
 
 
+class _NotCommitted(Exception):
+    """Stops a reply that is on its way, and with it the background tasks that would follow."""
+
+
 class RoutedRequest:
     _answer: Outcome | None = None
     _waiting: RequestTransaction | None = None
@@ -151,6 +155,8 @@ class RoutedRequest:
             if self._answer and self._recorders:  # A second guard's refusal is the first's reply.
                 answer, self._answer = self._answer, None
                 await send_reply(self._send, answer)
+        except _NotCommitted:
+            pass
         except BaseException as raised:
             error = raised
             raise
@@ -198,7 +204,6 @@ class RoutedRequest:
                 reply = await self._finish(
                     response.status_code, response.raw_headers, response.body
                 )
-                response.status_code, response.body = reply.status, reply.body or b""
                 response.raw_headers = reply.headers
             if transaction.committed:
                 theirs.commit_on_close()
@@ -220,7 +225,11 @@ class RoutedRequest:
 
     async def _finish(self, status: int, headers: Headers, body: bytes | memoryview) -> Outcome:
         assert self._transaction
-        return await self._call(partial(self._transaction.finish, status, headers, bytes(body)))
+        reply = await self._call(partial(self._transaction.finish, status, headers, bytes(body)))
+        if (reply.status, reply.body) != (status, body):
+            self._answer = await cors.readable(self._arrival, reply)
+            raise _NotCommitted
+        return reply
 
     async def _pass_through(
         self, guard: RouteGuard, outer: RequestTransaction, connection: object

@@ -19,7 +19,7 @@ from onceward._http.policy import HttpPolicy
 from onceward._http.recording import for_replay, marked_final
 from onceward._http.replies import replay
 from onceward._http.scopes import NAMED, find_clash
-from onceward._store.connections.base import UserConnection
+from onceward._store.connections.base import UserConnection, is_outage
 from onceward._store.connections.kinds import adapt
 from onceward._store.contract import JoiningBackend, Transaction
 from onceward._store.tables.keys import Claim, KeyRecord
@@ -92,9 +92,9 @@ class RequestTransaction:
             answer = await self._contend(self._request)
         except (Conflict, StoreUnavailable) as error:
             answer = self._policy.refusal(error)
-        except BaseException:
+        except BaseException as error:
             await self.undo()
-            raise
+            return self._outage_or_raise(error)
         if answer:
             await self.undo()
         return answer
@@ -145,23 +145,13 @@ class RequestTransaction:
     async def finish(self, status: int, headers: Headers, body: bytes) -> Outcome:
         """Commit, unless the reply says that nothing happened. Gives what the client must get."""
         self._was_answered = True
-        rules = self._policy.replies
-        kept = for_replay(headers)
+        frees_key = self._policy.replies.frees_key(status, for_replay(headers))
         try:
-            if status >= 500 or self.work.released or rules.frees_key(status, kept):
+            if status >= 500 or self.work.released or frees_key:
                 return Outcome(status, headers, body)
             if not await self._connection.flush():
                 return Outcome(status, headers, body)
-            if self._request:
-                headers = marked_final(status, headers)
-                fits = len(body) <= rules.max_bytes
-                if not await self._record(
-                    Outcome(status, for_replay(headers), body if fits else None)
-                ):
-                    return self._try_again()
-            await self._connection.end(commit=True)
-            self.committed = True
-            return Outcome(status, headers, body)
+            return await self._commit(status, headers, body)
         finally:
             await self.undo()
 
@@ -243,6 +233,25 @@ class RequestTransaction:
             raise _in_progress()
         if clash := await self._keys.run(partial(find_clash, org=org, request=request)):
             raise clash
+
+    async def _commit(self, status: int, headers: Headers, body: bytes) -> Outcome:
+        try:
+            if self._request:
+                headers = marked_final(status, headers)
+                kept = body if len(body) <= self._policy.replies.max_bytes else None
+                if not await self._record(Outcome(status, for_replay(headers), kept)):
+                    return self._try_again()
+            await self._connection.end(commit=True)
+        except Exception as error:
+            return self._outage_or_raise(error)
+        self.committed = True
+        return Outcome(status, headers, body)
+
+    def _outage_or_raise(self, error: BaseException) -> Outcome:
+        """Whether or not a commit has gone through, a retry is safe, provided that it has a key."""
+        if not (self._request and is_outage(error)):
+            raise error
+        return self._policy.refusal(StoreUnavailable(f"A request's transaction failed: {error}"))
 
     async def _record(self, outcome: Outcome) -> bool:
         assert self._request

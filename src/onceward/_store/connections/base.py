@@ -130,6 +130,18 @@ def exit_arguments(keep: bool) -> tuple[object, object, None]:
     return (None, None, None) if keep else (Undo, Undo(), None)
 
 
+def is_outage(error: BaseException | None) -> bool:
+    """Whether a driver's error, under whatever an ORM has wrapped it in, may pass by itself."""
+    while error is not None:
+        # The classes of a lost connection, a conflict, a full server and a shutdown.
+        if str(getattr(error, "sqlstate", "")).startswith(("08", "40", "53", "57")):
+            return True
+        if type(error).__name__ in ("OperationalError", "InterfaceError"):  # Of PEP 249.
+            return True
+        error = error.__cause__
+    return False
+
+
 def rows_and_count(cursor: Any) -> tuple[list[Any], int]:
     return cursor.fetchall() if cursor.description else [], cursor.rowcount
 
