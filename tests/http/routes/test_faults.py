@@ -4,6 +4,7 @@ import socket
 from contextlib import closing
 from itertools import count
 
+import django
 import httpx
 import pytest
 
@@ -15,6 +16,7 @@ from tests.support.processes import eventually, python
 from tests.test_docs import ROOT
 
 EVERY_DRIVER = [*ONE_OF_EACH, "fastapi-async_psycopg_transaction", "django-atomic_requests"]
+DJANGO_POOL = {"OPTIONS": {"pool": {"min_size": 2, "max_size": 2}}}
 
 
 @only(*EVERY_DRIVER)
@@ -44,6 +46,13 @@ def test_a_kill_at_every_point_leaves_one_row_and_a_reply_that_matches(site, htt
     assert {key.state for key in site.once.keys.find(str(point // 2))} == {"done"}
 
 
+def holding_the_key(site, background, **options):
+    site.start(wait=60, **options)
+    first = background(site.post, "add 1, hold")
+    assert site.shop.holding.acquire(timeout=30)
+    return first
+
+
 on_postgres = pytest.mark.parametrize(
     "site", [f"{name}-postgres" for name in EVERY_DRIVER], indirect=True
 )
@@ -51,9 +60,8 @@ on_postgres = pytest.mark.parametrize(
 
 @on_postgres
 def test_waiting_duplicates_leave_the_pool_to_other_requests(site, background):
-    site.start(wait=60)
-    first = background(site.post, "add 1, hold")
-    assert site.shop.holding.acquire(timeout=30)
+    has_pool = site.name == "django-rest" and django.VERSION >= (5, 1)
+    first = holding_the_key(site, background, **({"database": DJANGO_POOL} if has_pool else {}))
     duplicates = [background(site.post, "add 1, hold") for _ in range(8)]
     waiters = internals(site.once).engine._waiters
     eventually(lambda: sum(map(len, list(waiters.values()))) == 8)
@@ -61,6 +69,15 @@ def test_waiting_duplicates_leave_the_pool_to_other_requests(site, background):
     site.shop.gate.set()
     for duplicate in duplicates:
         assert_replays(duplicate.result(), first.result())
+
+
+@pytest.mark.skipif(django.VERSION < (5, 1), reason="This Django has no pool")
+@pytest.mark.parametrize("site", ["django-view-postgres"], indirect=True)
+def test_a_duplicate_that_cannot_give_back_its_connection_does_not_wait(site, background):
+    first = holding_the_key(site, background, database=DJANGO_POOL | {"ATOMIC_REQUESTS": True})
+    assert_refused(site.post("add 1, hold"), 409, "request_in_progress", retry=True)
+    site.shop.gate.set()
+    assert first.result().status_code == 201
 
 
 @on_postgres

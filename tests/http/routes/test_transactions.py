@@ -57,8 +57,9 @@ def test_a_session_that_the_handler_closes_or_leaves_broken(site):
 
 
 @only(*REFUSE_COMMITS)
-def test_a_commit_that_cannot_join_is_refused(site):
+def test_a_commit_that_cannot_join_is_refused(site, caplog):
     assert (site.post("add 1, commit").status_code, site.rows) == (500, {})
+    assert ("'atomic' block" if "django" in site.name else "Remove this COMMIT") in caplog.text
     assert site.post("add 1").status_code == 201
 
 

@@ -46,11 +46,11 @@ def _flask_app(shop, once, transaction, look_up_user, **options):
     return app
 
 
-def flask_sqlalchemy(shop, once, stack, *, looks_up_user=False, **options):
+def flask_sqlalchemy(shop, once, stack, **options):
     db = SQLAlchemy(engine_options=POOL)
 
     def look_up_user():
-        return looks_up_user and db.session.scalar(text("SELECT 1"))
+        return db.session.scalar(text("SELECT 1"))
 
     app = _flask_app(shop, once, db.session, look_up_user, **options)
     app.config["SQLALCHEMY_DATABASE_URI"] = shop.url.replace("postgresql:", "postgresql+psycopg:")

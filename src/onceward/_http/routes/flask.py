@@ -219,12 +219,16 @@ def _finish_after_clean_up(app: flask.Flask, response: flask.Response, **signal:
     for status, stream in flask.request.environ.pop(_UNFINISHED, ()):
         if response.status_code >= 500 > status:
             run_blocking(stream.recording.fail())
-        vars(response)["get_app_iter"] = partial(_recorded_first, stream, response.get_app_iter)
+        vars(response)["get_app_iter"] = partial(
+            _recorded_first, stream, response, response.get_app_iter
+        )
 
 
 def _recorded_first(
-    stream: Stream, get_app_iter: Callable[[Any], Any], environ: object
+    stream: Stream, response: object, get_app_iter: Callable[[Any], Any], environ: object
 ) -> Iterable[bytes]:
+    # If teardown raises, Flask drops what we return. With no cycle, that ends the attempt at once.
+    vars(response).pop("get_app_iter", None)
     chunks = get_app_iter(environ)
 
     def draw() -> Iterator[bytes]:

@@ -1,5 +1,6 @@
 """A connection of the standard library's sqlite3."""
 
+import logging
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -7,6 +8,8 @@ from typing import Any
 
 from onceward._base.errors import ConfigurationError
 from onceward._store.connections.base import UserConnection, ended_early, rows_and_count
+
+log = logging.getLogger(__name__)
 
 
 class Sqlite3Connection(UserConnection):
@@ -66,5 +69,8 @@ class Sqlite3Connection(UserConnection):
 
 
 def _refuse_commit(action: int, operation: str | None, *rest: object) -> int:
-    ends = action == sqlite3.SQLITE_TRANSACTION and operation != "BEGIN"
-    return sqlite3.SQLITE_DENY if ends else sqlite3.SQLITE_OK
+    if action != sqlite3.SQLITE_TRANSACTION or operation == "BEGIN":
+        return sqlite3.SQLITE_OK
+    # All that the driver will say is "not authorized".
+    log.error("Under transaction=, the guard ends the transaction. Remove this %s.", operation)
+    return sqlite3.SQLITE_DENY
