@@ -14,6 +14,7 @@ from bench.suites import FULL_STORES, KEY_STORES
 PEER = "fastest peer"
 QUEUE = "fastest queue"
 BARE = "bare"
+BY_HAND = "a key table by hand"
 
 _MIDDLEWARES = {
     "sqlite": ["fastapi-idempotency-key"],
@@ -28,6 +29,7 @@ def rows(slow_disk: bool = False) -> Iterator[Row]:
     """Where a slow disk calls for other settings, a peer is given those."""
     for replays in (False, True):
         yield from (_asgi(store, replays) for store in KEY_STORES)
+    yield from (_route(style, store) for style in ("async", "blocking") for store in FULL_STORES)
     yield from map(_ingest, FULL_STORES)
     yield from map(_many_callers, KEY_STORES)
     yield _one_caller("sqlite", replays=False)
@@ -71,6 +73,17 @@ def _asgi(store: str, replays: bool) -> Row:
         contenders.append(bare("apps:starlette", work))
         targets.append(Target(BARE, 0.55))
     return Row(f"asgi/{'replay' if replays else 'new'}/{store}", "requests", contenders, targets)
+
+
+def _route(style: str, store: str) -> Row:
+    """As many clients as the application's pool has connections."""
+    work = Keyed(connections=8)
+    ours, theirs = (partial(app, f"routes:{name}", style=style) for name in ("onceward", "by_hand"))
+    contenders = [
+        over_http.contender(ours, store, work),
+        over_http.contender(theirs, store, work, BY_HAND, BY_HAND),
+    ]
+    return Row(f"route/{style}/{store}", "requests", contenders, [Target(BY_HAND, 1)])
 
 
 def _ingest(store: str) -> Row:

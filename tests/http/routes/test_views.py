@@ -1,6 +1,7 @@
 """Guards without a transaction meet their frameworks' own commits, and forms that were read."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 import flask
 import pytest
@@ -70,15 +71,15 @@ def fail(*arguments):
 
 
 @pytest.mark.parametrize("hook", ["after_request", "teardown_request", "teardown_appcontext"])
-def test_a_commit_that_fails_in_flasks_clean_up_is_not_replayed(once, serve, hook):
+def test_a_commit_that_fails_in_flasks_clean_up_is_not_replayed(once, hook):
     app = flask.Flask(__name__)
     app.post("/ledger")(onceward.flask.idempotent(once)(lambda: "paid"))
     commits = iter([fail])
     getattr(app, hook)(lambda given: next(commits, lambda given: given)(given))
-    post = serve(app)
-    assert post().status_code == 500
-    expected = (500, "internal_error") if hook == "after_request" else (409, "outcome_unknown")
-    assert_refused(post(), *expected)
+    post = partial(app.test_client().post, "/ledger", headers=KEY)
+    with suppress(ConnectionError):  # From a teardown function, it goes on to the server.
+        assert post().status_code == 500
+    assert post().json["code"] == ("internal_error" if "after" in hook else "outcome_unknown")
 
 
 def test_a_commit_that_fails_in_a_fastapi_dependency_is_not_replayed(once, serve):

@@ -24,6 +24,8 @@ SELECT convert_to(extract(epoch FROM pg_postmaster_start_time()) || current_data
 #: The lock that `claim_keys` takes on a key's id.
 _IS_FREE = "SELECT pg_try_advisory_xact_lock_shared(hashtextextended($1, 8417))"
 _LOCK = "SELECT pg_try_advisory_xact_lock{}(hashtextextended($1, 8418))"
+#: Notes on a connection whether its last claim won, so that the next may take the quick way.
+_WAS_NEW = "onceward.was_new"
 
 
 class Identity:
@@ -80,15 +82,20 @@ class PostgresJoinedKeys:
         raise other_database(identity.backend.location)
 
     async def claim(self, claim: Claim) -> KeyRecord | bool:
-        return await self.run(lambda keys: keys.claim([claim])[0])
+        notes = await self._connection.notes()
+        record = await self.run(lambda keys: keys.claim([claim])[0], notes.get(_WAS_NEW) is True)
+        notes[_WAS_NEW] = record is True
+        return record
 
     async def finish(self, completion: Completion) -> bool:
         return await self.run(lambda keys: keys.finish([completion])[0])
 
-    async def run(self, work: Callable[[KeyTable], R]) -> R:
+    async def run(self, work: Callable[[KeyTable], R], expects_new: bool = False) -> R:
         return await self._connection.run(
             lambda execute: work(
-                encrypted_keys(PostgresKeys(_UsersSql(execute)), self._identity.backend.cipher)
+                encrypted_keys(
+                    PostgresKeys(_UsersSql(execute), expects_new), self._identity.backend.cipher
+                )
             )
         )
 

@@ -91,9 +91,9 @@ _by_id = attrgetter("id")
 
 
 class PostgresKeys:
-    def __init__(self, sql: Sql) -> None:
+    def __init__(self, sql: Sql, expects_new: bool = False) -> None:
         self._sql = sql
-        self._expects_new = False
+        self._expects_new = expects_new
 
     def claim(self, claims: Sequence[Claim]) -> list[KeyRecord | bool]:
         asked = _json(claims)
