@@ -11,9 +11,9 @@ test: .venv/installed-dev
 	$(BIN)/python -m compileall -q src  # The tests start many processes.
 	$(BIN)/pytest -n auto
 
-# Tests that need tools which exclude our oldest dependencies, or that only repeat others, stay out.
+# tests/lowest.txt lists the files that are run, each with the libraries that it exercises.
 test-lowest: $(LOWEST)/installed
-	$(LOWEST)/bin/pytest -n auto $(or $(ARGS),tests)
+	$(LOWEST)/bin/pytest -n auto $(or $(ARGS),$$(cut -d ' ' -f 1 tests/lowest.txt))
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -45,9 +45,10 @@ $(BIN)/pip:
 $(LOWEST)/installed: pyproject.toml tests/neighbours.txt .venv/installed-dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
-		--requirement tests/neighbours.txt --editable '.[postgres,redis,pubsub,parquet,xlsx]'
+		--requirement tests/neighbours.txt --editable \
+		'.[postgres,redis,pubsub,encryption,requests,parquet,xlsx]'
 	$(BIN)/uv pip freeze --quiet --python $(LOWEST) --exclude-editable > $(LOWEST)/versions.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraint $(LOWEST)/versions.txt \
-		aiosqlite asyncpg attrs cryptography duckdb gunicorn hypothesis metronome-sdk \
+		aiosqlite asyncpg attrs duckdb gunicorn hypothesis metronome-sdk playwright \
 		pytest pytest-timeout pytest-xdist psycopg-pool stripe flask-cors django-cors-headers
 	touch $@
