@@ -31,11 +31,11 @@ class Suite:
 
 
 SUITES = {
-    "peers": Suite(lambda options: peers.rows(), 1.2, 3),
-    "slow-disk": Suite(lambda options: peers.slow_disk_rows(), 2, 1, slow_disk=True),
+    "peers": Suite(lambda options: peers.rows(), 5, 3),
+    "slow-disk": Suite(lambda options: peers.slow_disk_rows(), 5, 2, slow_disk=True),
     "growth": Suite(lambda options: growth.rows(options.ids, options.keys), 15, 1),
-    "width": Suite(lambda options: width.rows(), 1, 1),
-    "servers": Suite(lambda options: servers.rows(), 2, 3),
+    "width": Suite(lambda options: width.rows(), 5, 2),
+    "servers": Suite(lambda options: servers.rows(), 5, 3),
 }
 
 
