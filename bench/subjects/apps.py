@@ -36,6 +36,14 @@ def onceward_asgi(url: str) -> Any:
     return IdempotencyMiddleware(starlette(url), once=Onceward(url))
 
 
+def onceward_asgi_caller(url: str) -> Any:
+    """Where callers are named, a new key is also looked for in other scopes."""
+    from onceward import Onceward
+    from onceward.asgi import IdempotencyMiddleware
+
+    return IdempotencyMiddleware(starlette(url), once=Onceward(url), caller=lambda request: "ann")
+
+
 def flask(url: str) -> Any:
     import flask
 

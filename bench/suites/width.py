@@ -21,16 +21,17 @@ _SMALL, _LARGE = 1000, 100_000
 
 
 def rows() -> Iterator[Row]:
-    groups = _doors(), _server(), _functions(), _encryption(), _jobs(), _records(), _commands()
+    groups = _guards(), _server(), _functions(), _encryption(), _jobs(), _records(), _commands()
     for row in chain(*groups, *map(_reading, FULL_STORES)):
         yield replace(row, name=f"width/{row.name}")
 
 
-def _doors() -> Iterator[Row]:
-    """With one connection, the time that a door adds is what a lone request waits for it."""
+def _guards() -> Iterator[Row]:
+    """With one connection, the time that a guard adds is what a lone request waits for it."""
     on_gunicorn = partial(app, server="gunicorn")
-    doors = {
+    guards = {
         "asgi": (partial(app, "apps:onceward_asgi"), "apps:starlette", "uvicorn"),
+        "caller": (partial(app, "apps:onceward_asgi_caller"), "apps:starlette", "uvicorn"),
         "wsgi": (partial(on_gunicorn, "apps:onceward_wsgi"), "apps:flask", "gunicorn"),
         "django": (partial(on_gunicorn, "apps:onceward_django"), "apps:django", "gunicorn"),
         "proxy": (our_proxy, "apps:starlette", "uvicorn"),
@@ -40,11 +41,14 @@ def _doors() -> Iterator[Row]:
         "64": Keyed(),
         "1mb": Keyed(connections=1, body=json.dumps(large_order())),
     }
-    for door, (launch, bare_app, server) in doors.items():
+    for guard, (launch, bare_app, server) in guards.items():
         for name, work in works.items():
             ours = over_http.contender(launch, "sqlite", work)
             contenders = [ours, bare(bare_app, work, server=server)]
-            yield Row(f"{door}/{name}/sqlite", "requests", contenders, [Target(BARE)])
+            targets = [Target(BARE)]
+            if (guard, name) == ("proxy", "64"):
+                targets.append(Target(at_least=4000))
+            yield Row(f"{guard}/{name}/sqlite", "requests", contenders, targets)
 
 
 def _server() -> Iterator[Row]:

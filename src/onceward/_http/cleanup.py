@@ -4,7 +4,7 @@ No framework says so in public. This file alone looks inside them, and whatever 
 recognise counts as clean-up, which costs a little time and never gives a wrong answer.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from types import GeneratorType
 from typing import Any
 
@@ -36,18 +36,20 @@ def asgi_may_clean_up(scope: Mapping[str, Any], root_path: str) -> bool:
     return False
 
 
-def wsgi_may_clean_up(chunks: Iterable[bytes]) -> bool:
+def wsgi_may_clean_up(chunks: Any) -> bool:
     """Whether `close`, on an iterable that has run out, may do anything of the application's."""
-    return _may_clean_up(chunks) if hasattr(chunks, "close") else False
-
-
-def _may_clean_up(closable: Any) -> bool:
-    module = type(closable).__module__
-    if isinstance(closable, GeneratorType) or module.startswith("django.http."):
-        return False  # Django hides what its closers raise.
-    if module == "werkzeug.wsgi" and hasattr(closable, "_callbacks"):
-        return any(_may_clean_up(getattr(close, "__self__", None)) for close in closable._callbacks)
-    return bool(getattr(closable, "_on_close", True)) or wsgi_may_clean_up(closable.response)
+    if not hasattr(chunks, "close") or isinstance(chunks, GeneratorType):
+        return False
+    module = type(chunks).__module__
+    if module == "werkzeug.wsgi" and hasattr(chunks, "_callbacks"):
+        for close in chunks._callbacks:
+            owner = getattr(close, "__self__", None)
+            if not hasattr(owner, "close") or wsgi_may_clean_up(owner):
+                return True
+        return False
+    if module.startswith("django.http."):  # Django hides what its closers raise.
+        return False
+    return bool(getattr(chunks, "_on_close", True)) or wsgi_may_clean_up(chunks.response)
 
 
 def _is_frameworks(part: object) -> bool:

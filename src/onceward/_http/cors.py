@@ -32,7 +32,9 @@ class Grants:
         self._by_origin: dict[bytes, Headers] = {}
 
     def learn(self, reply: Headers) -> None:
-        if grant := grant_in(reply):
+        """The reply's headers are named in lower case."""
+        if ALLOW_ORIGIN in dict(reply):
+            grant = grant_in(reply)
             if len(self._by_origin) >= _MAX_ORIGINS:
                 del self._by_origin[next(iter(self._by_origin))]
             self._by_origin[dict(grant)[ALLOW_ORIGIN]] = grant

@@ -1,7 +1,6 @@
 """Requests as WSGI spells them, which is also how Django's `META` does."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from io import BytesIO
 from typing import Any
@@ -65,26 +64,27 @@ def as_preflight(environ: Mapping[str, Any], headers: Headers) -> dict[str, Any]
     return kept | environ_of(headers) | {"REQUEST_METHOD": "OPTIONS", "wsgi.input": BytesIO()}
 
 
-@contextmanager
-def reading_upload(environ: Mapping[str, Any]) -> Iterator[None]:
+class reading_upload:
     """Bounds each read inside it, and names what went wrong."""
-    # WSGI has no timeouts of its own, but these servers show their socket.
-    socket = environ.get("gunicorn.socket") or environ.get("werkzeug.socket")
-    if socket:
-        timeout = socket.gettimeout()
-        socket.settimeout(bodies.STALL_SECONDS)
-    try:
-        yield
-    except OSError as error:
-        cause: BaseException = error
-        while cause.__cause__:  # Django wraps it.
-            cause = cause.__cause__
-        raise (
-            bodies.stalled() if isinstance(cause, TimeoutError) else bodies.cut_short()
-        ) from None
-    finally:
-        if socket:
-            socket.settimeout(timeout)
+
+    def __init__(self, environ: Mapping[str, Any]) -> None:
+        # WSGI has no timeouts of its own, but these servers show their socket.
+        self._socket = environ.get("gunicorn.socket") or environ.get("werkzeug.socket")
+
+    def __enter__(self) -> None:
+        if self._socket:
+            self._timeout = self._socket.gettimeout()
+            self._socket.settimeout(bodies.STALL_SECONDS)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._socket:
+            self._socket.settimeout(self._timeout)
+        if isinstance(error, OSError):
+            cause: BaseException = error
+            while cause.__cause__:  # Django wraps it.
+                cause = cause.__cause__
+            stalled = isinstance(cause, TimeoutError)
+            raise (bodies.stalled() if stalled else bodies.cut_short()) from None
 
 
 def copy_upload(read: Callable[[int], bytes], length: int | None, body: Body) -> None:

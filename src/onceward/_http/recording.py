@@ -31,9 +31,10 @@ _TOO_MANY_REQUESTS = 429
 def end_to_end(headers: Headers, dropped: frozenset[bytes] = HOP_BY_HOP) -> Headers:
     """The headers, named in lower case, less those that concern only one connection."""
     names = dict(headers)
-    if dropped.isdisjoint(names) and b"".join(names).islower():  # As nearly always.
+    if not b"".join(names).islower():
+        names = dict(headers := lowered(headers))
+    if dropped.isdisjoint(names):
         return headers.copy()
-    headers = lowered(headers)
     for name, value in headers:
         if name == b"connection":
             dropped = dropped | {listed.strip() for listed in value.lower().split(b",")}

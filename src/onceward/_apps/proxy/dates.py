@@ -11,7 +11,7 @@ def with_dates(app: ASGIApp) -> ASGIApp:
     async def dated(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_dated(message: Message) -> None:
             headers = message.get("headers")
-            if headers is not None and not any(name.lower() == b"date" for name, _ in headers):
+            if headers is not None and b"date" not in dict(headers):
                 date = (b"date", formatdate(usegmt=True).encode())
                 message = {**message, "headers": [*headers, date]}
             await send(message)
