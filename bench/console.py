@@ -33,7 +33,7 @@ _TRIES = 7
 _KEYS_A_COMMIT = 2500
 #: Of each kind of record that calls for attention.
 _TROUBLES = 1000
-_JOBS = 20_000
+_JOBS = 10_000
 
 
 def fill(once: Onceward, keys: int, events: int) -> None:
