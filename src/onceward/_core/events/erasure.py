@@ -14,7 +14,7 @@ from onceward._base import jsontext
 from onceward._core import audit
 from onceward._core.admin.key_listing import KeyQuery, scan_keys
 from onceward._core.events.day_totals import DayTotals, total_in
-from onceward._core.events.dead_letters import DeadLetter, letter_of
+from onceward._core.events.dead_letters import PAST_EVERY_NUMBER, DeadLetter, letter_of
 from onceward._core.events.model import MAX_NAME_LENGTH
 from onceward._core.events.ownership import names_of
 from onceward._core.events.stored import Span, Stored, decode_stored, joined, may_hold, page_in
@@ -29,7 +29,6 @@ from onceward._store.tables.totals import WHOLE_ORG
 SEARCH_PATH = "/v1/events/search"
 _ROWS = 200
 _ALL_DAYS = 0, 2**31
-_PAST_EVERY_NUMBER = 2**63 - 1
 
 
 class EventErasure(Struct):
@@ -145,7 +144,7 @@ class Eraser:
         def delete(numbers: list[int], tx: Transaction) -> int:
             return tx.dead_letters.delete(org, numbers)
 
-        org, before = self._org, _PAST_EVERY_NUMBER
+        org, before = self._org, PAST_EVERY_NUMBER
         while before:
             numbers, before = await self._store.read(partial(look, before))
             if numbers:
