@@ -1,5 +1,6 @@
 """`onceward copy` carries everything, between any two stores."""
 
+import os
 import re
 import sqlite3
 from contextlib import closing
@@ -11,6 +12,7 @@ import pytest
 from onceward import Onceward, StoreUnavailable
 from onceward._base.waiting import run_blocking
 from onceward._core.instance import internals
+from onceward._core.keys.outcome import Outcome
 from onceward._store.tables.dead_letters import LetterRow
 from onceward._store.tables.rows import PAGE_ROWS, TABLES
 from onceward.testing import Clock
@@ -21,6 +23,7 @@ from tests.support.counting import begin
 from tests.support.metronome import event
 
 SECRETS = ["a secret of thirty-two characters"]
+LARGE = os.urandom(600_000)
 FULL = ["sqlite postgres", "postgres sqlite", "citus sqlite", "pgbouncer citus"]
 WITH_REDIS = [
     "sqlite redis_cluster",
@@ -204,6 +207,17 @@ def test_every_change_to_a_key_is_carried_again(stores):
     assert (new["keys"], new["tallies"]) == (old["keys"], old["tallies"])
     with Onceward(target, encryption_keys=SECRETS) as once:
         assert list(once.changes.list()) == changes
+
+
+@between(*FULL[:2], "redis sqlite")
+def test_large_records_travel_a_few_at_a_time(stores):
+    source, target = stores
+    with Onceward(source) as once:
+        for number in range(6):
+            run_blocking(run_blocking(begin(once, f"{number}")).finish(Outcome(200, [], LARGE)))
+    said = []
+    copy(source, target, report=said.append)
+    assert said[:3] == [f"Copied {count} keys so far." for count in (2, 4, 6)]
 
 
 @between(*FULL[:2], "redis sqlite")

@@ -10,7 +10,7 @@ import pytest
 
 from onceward import ConfigurationError, Onceward, StoreUnavailable
 from onceward._base.waiting import run_blocking
-from onceward._core.admin import copy_rows
+from onceward._core.admin import copy_rows, copying
 from onceward._core.admin.copying import Copy, cancel
 from onceward._core.keys.outcome import Outcome
 from onceward._store.contract import Seal
@@ -179,6 +179,39 @@ def test_rows_that_the_target_has_lost_stop_the_copy(url, once, target):
     with pytest.raises(copy_rows.CopyFailed, match="1 rows of keys and the target 0"):
         copy(url, target)
     assert run_many(once, ["first", "second"]) == 1
+
+
+def test_a_target_restored_from_before_a_change_is_refused(url, once, target, tmp_path):
+    def report(text):
+        if "customers" in text and not backup.exists():
+            with opened(target) as store:
+                store.back_up(backup)
+            once.customers.set_name(acme.id, "Renamed")
+
+    acme, backup = once.customers.create("Acme"), tmp_path / "backup.db"
+    run_blocking(begin(once, "slow", lease=3600))
+    with pytest.raises(copy_rows.CopyFailed, match="still running"):
+        copy(url, target, wait=0, report=report)
+    with pytest.raises(copy_rows.CopyFailed, match="has lost some"):
+        copy(url, str(backup))
+
+
+def test_a_missing_encryption_key_is_refused(keys_url, target):
+    with Onceward(keys_url, encryption_keys=["k" * 32]) as once:
+        run_many(once, ["first"])
+    with pytest.raises(StoreUnavailable, match="ONCEWARD_ENCRYPTION_KEYS"):
+        copy(keys_url, target)
+
+
+@pytest.mark.parametrize("skew_ms", [-600_000, 600_000])
+def test_clocks_that_differ_are_refused(sqlite_url, target, monkeypatch, skew_ms):
+    def now(store):
+        return real(store) + skew_ms * store.location.endswith("target.db")
+
+    real = copying._now
+    monkeypatch.setattr(copying, "_now", now)
+    with pytest.raises(ConfigurationError, match="clocks differ"):
+        copy(sqlite_url, target)
 
 
 def test_the_command(sqlite_url, postgres_url, tmp_path):

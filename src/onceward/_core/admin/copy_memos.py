@@ -18,9 +18,11 @@ class Memo(Struct, frozen=True):
     copy: str = ""
     #: Differs in each run. The newest run has the stores, and any other stops at its next write.
     run: str = ""
-    is_source: bool = False
     #: The other store's location.
     other: str = ""
+    #: How many pages the target has taken. The source has forgotten the changes that were in them.
+    writes: int = 0
+    is_source: bool = False
     #: In the source: it is closed for good. In the target: it has been opened.
     done: bool = False
     #: How many tables have been scanned, and where the next one's scan goes on.
@@ -64,6 +66,6 @@ class Side:
     def _require(self, is_ours: bool) -> None:
         if not is_ours:
             raise CopyFailed(
-                f"Another `onceward copy` has taken over {self.store.location}, or has cancelled "
-                "this one."
+                f"Another `onceward copy` has taken over {self.store.location}, or that store has "
+                "lost its latest writes."
             )

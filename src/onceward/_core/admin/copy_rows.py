@@ -90,7 +90,7 @@ def carry(
         if set(tx.rows.get(table, keys)) != set(rows):
             return False
         chunk_of = {hash: each.chunk for each in ids for hash in each.hashes}
-        return not ids or set(tx.id_rows.locate(list(chunk_of), now)).issuperset(chunk_of.items())
+        return not ids or set(tx.id_rows.locate(sorted(chunk_of), now)).issuperset(chunk_of.items())
 
     commit(write)
     if not run(target, Mode.READ, has_arrived):

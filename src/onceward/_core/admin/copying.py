@@ -9,13 +9,12 @@ import secrets
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from onceward._base.errors import ConfigurationError, OncewardError
+from onceward._base.errors import ConfigurationError, StoreUnavailable
 from onceward._core.admin.copy_memos import Memo, Side
 from onceward._core.admin.copy_rows import CopyFailed, Page, carry, pages_of, run
 from onceward._store.contract import Backend, FullBackend, Mode, Seal, Transaction
@@ -71,26 +70,25 @@ class Copy:
             closed_seconds = time.monotonic() - closed_at
         elif not target.memo.done:
             self._open_target()
-        source.store.track_changes(on=False)
         return Copied(dict(self._records), closed_seconds, len(self._running))
 
     def _begin(self, resumed: bool) -> None:
         source, target = self._source, self._target
         _check_not_moved(source)
-        for side in (source, target):
-            if run(side.store, Mode.READ, lambda tx: tx.rows.has_newer_schema()):
-                raise ConfigurationError(
-                    f"A newer release has used {side.store.location}. Copy with that release."
-                )
-        run(source.store, Mode.READ, check_keys)
         self._check_nothing_is_left_out()
+        run(source.store, Mode.READ, check_keys)
         if not resumed:
             self._check_target_is_empty()
+        elif target.memo.writes < source.memo.writes:
+            raise CopyFailed(
+                f"{target.store.location} has lost some of what was copied to it, as in a failover "
+                "or a restore. Copy to a new store."
+            )
         self._match_clocks()
         copy, this_run = source.memo.copy if resumed else secrets.token_hex(), secrets.token_hex()
         progress = target.memo if resumed else Memo(copy)
         target.save(replace(progress, run=this_run, other=source.store.location))
-        source.save(Memo(copy, this_run, is_source=True, other=target.store.location))
+        source.save(Memo(copy, this_run, target.store.location, progress.writes, is_source=True))
         if source.store.current_seal():  # An earlier run was killed in its last pass.
             source.store.seal(None)
         source.store.track_changes(on=True)
@@ -100,6 +98,11 @@ class Copy:
 
     def _check_nothing_is_left_out(self) -> None:
         source = self._source.store
+        for store in (source, self._target.store):
+            if run(store, Mode.READ, lambda tx: tx.rows.has_newer_schema()):
+                raise ConfigurationError(
+                    f"A newer release has used {store.location}. Copy with that release."
+                )
         if self._keys_only or not isinstance(source, FullBackend):
             return
         if left := _kinds_held(source, [table for table in TABLES if table not in self._tables]):
@@ -149,7 +152,8 @@ class Copy:
                 entries, keys = zip(*changed, strict=True)
                 for page in pages_of(source.store, table, keys):
                     self._carry(page)
-                source.save(source.memo, partial(_forget_changes, table, entries))
+                memo = replace(source.memo, writes=self._target.memo.writes)
+                source.save(memo, partial(_forget_changes, table, entries))
                 if len(changed) < PAGE_ROWS:
                     break
         return time.monotonic() - began
@@ -159,7 +163,9 @@ class Copy:
             running = self._running | dict.fromkeys((id for (id,) in page.keys), 0) | _leases(page)
             self._running = {id: until for id, until in running.items() if until > page.now}
         target = self._target
-        memo = replace(target.memo, running=self._running, **progress)
+        memo = replace(
+            target.memo, writes=target.memo.writes + 1, running=self._running, **progress
+        )
         kind = _kind(page.table)
         self._records[kind] += carry(page, target.store, partial(target.save, memo))
         self._report(f"Copied {self._records[kind]:,} {kind} so far.")
@@ -185,12 +191,17 @@ class Copy:
             self._check_counts()
             source.change(done=True)
         except BaseException:
-            with suppress(OncewardError):
-                source.change(
-                    run=""
-                )  # It fails if the source has gone to another run, or for good.
-                source.store.seal(None)
+            self._reopen_source()
             raise
+
+    def _reopen_source(self) -> None:
+        try:
+            self._source.change(run="")  # It fails if the source is no longer ours to open.
+            self._source.store.seal(None)
+        except StoreUnavailable as error:
+            raise CopyFailed(
+                f"{error} The source may stay closed until you run this again, or with --cancel."
+            ) from error
 
     def _count_running(self) -> int:
         self._catch_up()

@@ -149,7 +149,7 @@ class SqliteIdRows:
         self._index.remove(hashes, chunks)
 
     def locate(self, hashes: Sequence[bytes], now: int) -> list[tuple[bytes, int]]:
-        return self._index.look_up(sorted(hashes))
+        return self._index.look_up(hashes)
 
 
 def _parts(table: Table) -> dict[str, list[str]]:

@@ -134,4 +134,4 @@ class IdRows(Protocol):
         """Take at least the expired ids of these chunks out of the index."""
 
     def locate(self, hashes: Sequence[bytes], now: int) -> list[tuple[bytes, int]]:
-        """Each hash that is indexed, with its chunk."""
+        """Each of these sorted hashes that is indexed, with its chunk."""
