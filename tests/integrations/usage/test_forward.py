@@ -152,6 +152,20 @@ def test_a_receiver_that_refuses_everything_stops_it_in_its_place(once, vendor):
     assert forward(once, vendor.address) == (300, 0)
 
 
+def test_an_erasure_removes_the_answer_that_stalled_a_forwarder(once, vendor):
+    once.events.ingest([event(n) for n in range(30)])
+    vendor.answer = lambda batch: 400
+    with pytest.raises(ConfigurationError):
+        forward(once, vendor.address)
+    before = once.events.consumers()[0].stall
+    assert "No, thank you" in before.reason
+
+    once.events.erase(customer="acme", why="They asked")
+
+    after = once.events.consumers()[0].stall
+    assert (after.since, "No, thank you" in after.reason) == (before.since, False)
+
+
 def test_a_restart_does_not_forget_that_everything_was_refused(local, vendor):
     def add_an_event(message):
         local.events.ingest([event(f"later-{len(vendor.requests)}")])

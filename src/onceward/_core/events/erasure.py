@@ -17,6 +17,7 @@ from onceward._core.events.day_totals import DayTotals, total_in
 from onceward._core.events.dead_letters import PAST_EVERY_NUMBER, DeadLetter, letter_of
 from onceward._core.events.model import MAX_NAME_LENGTH
 from onceward._core.events.ownership import names_of
+from onceward._core.events.stalls import erase_answers
 from onceward._core.events.stored import Span, Stored, decode_stored, joined, may_hold, page_in
 from onceward._core.keys.erasure import erase_key
 from onceward._core.mechanism import check_text
@@ -66,6 +67,7 @@ class Eraser:
                 break
         self._erased.conflicts = await store.write(self._erase_conflicts)
         await self._erase_letters()
+        await store.write(lambda tx: erase_answers(tx, org))
         async for _, row in scan_keys(store, org, KeyQuery(operation=SEARCH_PATH)):
             if row:
                 await store.write(partial(self._erase_search, row.id))

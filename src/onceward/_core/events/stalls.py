@@ -12,6 +12,7 @@ from onceward._store.cipher import place_of
 from onceward._store.contract import Transaction
 
 _STRICT_TIME = re.compile(r".{10}T[0-9:.]+(Z|[+-][0-9]{2}:[0-9]{2})")
+_ERASED = "An erasure has removed the receiver's answer."
 _decode = msgspec.json.Decoder(Stall).decode
 
 
@@ -30,6 +31,14 @@ def note_stall(tx: Transaction, org: str, consumer: str, cursor: str, stall: Sta
         # The receiver's answer may quote the event.
         hidden = tx.cipher.encrypt(msgspec.json.encode(stall), place_of("consumers", org, consumer))
         tx.consumers.stall(org, consumer, hidden)
+
+
+def erase_answers(tx: Transaction, org: str) -> None:
+    """Any answer may quote an erased event. A forwarder that is still stuck notes its next one."""
+    for consumer in stalls_of(tx, org):
+        cursor = str(tx.consumers.lock(org, consumer))
+        if stall := stalls_of(tx, org).get(consumer):  # It may have moved before we had the lock.
+            note_stall(tx, org, consumer, cursor, msgspec.structs.replace(stall, reason=_ERASED))
 
 
 def as_sent(event: FeedEvent) -> Event:
