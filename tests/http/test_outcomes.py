@@ -10,7 +10,7 @@ import pytest
 from django.http import HttpResponse
 from starlette.responses import Response
 
-from onceward import RERUN, Onceward, StoreUnavailable, current
+from onceward import RERUN, Onceward, StoreUnavailable, current, derive_key
 from onceward._base.waiting import run_blocking
 from onceward._core.instance import internals
 from onceward._core.keys.policy import KeyPolicy
@@ -228,9 +228,9 @@ def test_on_crash_may_answer_with_a_response_of_its_framework(api, lost_attempt,
         return response
 
     api.configure(on_crash=ask_the_bank)
-    assert api.post().text == f"POST {lost_attempt.derive_key('b')}"
+    assert api.post().text == f"POST {derive_key(lost_attempt.seed, 'b')}"
     api.configure()
-    assert api.post().text == f"POST {lost_attempt.derive_key('b')}"
+    assert api.post().text == f"POST {derive_key(lost_attempt.seed, 'b')}"
     assert api.shop.runs == 0
     assert b"secret-cookie" not in stored(tmp_path)
 
