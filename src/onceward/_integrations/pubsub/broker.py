@@ -67,7 +67,8 @@ class Broker:
         )
         try:
             self._publisher = pubsub_v1.PublisherClient()
-            self._subscriber = pubsub_v1.SubscriberClient(**self._emulator_settings())
+            # The plain client, since older releases of the other refuse our channel to an emulator.
+            self._subscriber = self._api.SubscriberClient(**self._emulator_settings())
         except GoogleAuthError as error:
             raise ConfigurationError(f"Cannot sign in to Pub/Sub: {error}") from None
 
@@ -150,10 +151,10 @@ class Broker:
 
     def stop_pulling(self) -> None:
         """Ends the pulls that are waiting."""
-        self._subscriber.close()
+        self._subscriber.transport.close()
 
     def close(self) -> None:
-        self._subscriber.close()
+        self._subscriber.transport.close()
         self._publisher.transport.close()
 
     def _emulator_settings(self) -> dict[str, object]:
