@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import enum
+import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
@@ -111,7 +112,7 @@ def test_a_replay_equals_the_first_result(once, caplog, annotation, result):
     assert returning(once, annotation, result)() is result
     replay = returning(once, annotation, "second")()
     assert (replay, type(replay)) == (result, type(result))
-    assert repr(replay).replace("TzInfo(0)", "datetime.timezone.utc") == repr(result)
+    assert re.sub(r"TzInfo\((0|UTC)\)", "datetime.timezone.utc", repr(replay)) == repr(result)
     assert caplog.text == ""
 
 

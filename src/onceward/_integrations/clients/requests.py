@@ -6,6 +6,7 @@ from typing import Any
 import requests
 import tenacity
 from requests.adapters import BaseAdapter, HTTPAdapter
+from urllib3 import HTTPResponse
 
 from onceward._base.times import Duration
 from onceward._integrations.clients.keyed import KeyedRetries, must_buffer
@@ -61,6 +62,8 @@ class IdempotentAdapter(BaseAdapter):
         # Digest authentication sends its second request through this.
         response.connection = self  # type: ignore[assignment]
         if must_buffer(request, response):
+            if isinstance(response.raw, HTTPResponse):
+                response.raw.enforce_content_length = True  # urllib3 1 lets a cut reply pass.
             with response:
                 _ = response.content
         return response
