@@ -55,7 +55,7 @@ def rows(ids: int, keys: int) -> Iterator[Row]:
 def _totals(kind: str, events: int) -> Iterator[Row]:
     large, small = Filled(kind, "month", events), Filled(kind, "month", events // 10)
     ask = partial(in_process.contender, "library:ask")
-    for name in ("small-customer-month", "customer-month", "everyone-day"):
+    for name in ("small-customer-month", "customer-month", "customer-day", "everyone-day"):
         contenders = [
             ask(large, f"{US}, {events:,} events", question=name),
             ask(small, TENTH, TENTH, question=name),
