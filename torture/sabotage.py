@@ -1,7 +1,7 @@
 """Ways to break the product on purpose, which show that the checker can fail."""
 
-import asyncio
 import os
+import threading
 
 from onceward._core.events.window import INGEST
 from onceward._core.keys.commands import FINISH
@@ -24,17 +24,20 @@ def skip_owner_check():
 
 
 def _answer_early(early_command, answer):
-    submit, pending = Store.submit, set()
+    submit, late, lock = Store.submit, [], threading.Lock()
 
-    async def later(*arguments):
-        await asyncio.sleep(0.2)
-        await submit(*arguments)
+    def send_all(store):
+        with lock:
+            batch, late[:] = late[:], []
+        store.submit_all(early_command, batch)
 
-    async def submit_or_pretend(store, command, item, rows=0):
+    async def submit_or_pretend(store, command, item, *rest):
         if command is not early_command:
-            return await submit(store, command, item, rows)
-        pending.add(task := asyncio.create_task(later(store, command, item, rows)))
-        task.add_done_callback(pending.discard)
+            return await submit(store, command, item, *rest)
+        with lock:
+            if not late:
+                threading.Timer(0.2, send_all, [store]).start()
+            late.append(item)
         return answer
 
     Store.submit = submit_or_pretend
