@@ -30,10 +30,10 @@ from tests.support.processes import TOKEN, serve
 
 KEY, NEXT_KEY = "k" * 32, "n" * 32
 OF_KEYS = {"result", "note", "step", "reply", "held", "entered"}
-OF_EVENTS = {"event", "total", "conflict", "letter"}
+OF_EVENTS = {"event", "total", "conflict", "letter", "stall"}
 OF_JOBS = {"payload", "output", "reason", "jobstep", "jobnote"}
 ERASABLE = {*OF_KEYS, *OF_EVENTS, *OF_JOBS, "atomic", "route", "routenote"}
-EVERY = {*ERASABLE, "customer", "resource", "contract", "edit", "commit", "alert", "stall"}
+EVERY = {*ERASABLE, "customer", "resource", "contract", "edit", "commit", "alert"}
 
 
 def mark(name):
@@ -171,7 +171,7 @@ def test_an_encrypted_store_shows_no_marker(url):
     with Onceward(url, encryption_keys=[KEY]) as once:
         write_keys(once)
         write_the_rest(url, once, [KEY])
-        assert marks_in(what_is_read(once).encode()) >= ERASABLE | {"customer", "stall"}
+        assert marks_in(what_is_read(once).encode()) >= ERASABLE | {"customer"}
         assert marks_in(dump(url)) == set()
         if url.startswith("sqlite"):
             assert marks_in(files(url)) == set()
