@@ -3,15 +3,19 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import AsyncMock
 
 import pytest
 
 from onceward import RERUN, Onceward, OutcomeUnknown, StoreUnavailable, current
+from onceward._base.waiting import run_blocking
 from onceward._core.instance import internals
+from onceward._core.keys import engine
 from onceward._store.contract import Mode
 from tests.core.conformance.test_keys_faults import Wire, counting, down
 from tests.core.functions.children import Effects, crash, die
 from tests.core.functions.guards import both_shells, guard
+from tests.support.counting import begin
 from tests.support.processes import eventually, python
 
 
@@ -129,3 +133,17 @@ def test_a_callback_may_give_the_result_however_late(keys_once, keys_clock):
     crash(guard(keys_once, lambda key: die()), "k")
     keys_clock.advance(100 * 3600)
     assert guard(keys_once, counting([]), on_crash=lambda key: "found")("k") == "found"
+
+
+def test_a_key_that_changes_hands_while_it_is_looked_at_is_still_asked_about(
+    keys_once, keys_clock, monkeypatch
+):
+    async def another_takes_over_and_is_lost(store, claim):
+        monkeypatch.setattr(engine, "let_owner_renew", AsyncMock())
+        await begin(keys_once, "k", on_crash="rerun", lease=3600)
+        keys_clock.advance(3601)
+
+    run_blocking(begin(keys_once, "k", lease=3600))
+    keys_clock.advance(3601)
+    monkeypatch.setattr(engine, "let_owner_renew", another_takes_over_and_is_lost)
+    assert run_blocking(begin(keys_once, "k", on_crash="rerun")).recovering

@@ -129,7 +129,10 @@ class KeyEngine(Mechanism):
         if record is True:
             return True
         attempt.may_hold = False
-        if record is False or not (record.lapsed or _runs_again(attempt.request, record)):
+        return await self._meet(attempt, record)
+
+    async def _meet(self, attempt: Attempt, record: KeyRecord | bool) -> KeyRecord | bool:
+        if isinstance(record, bool) or not (record.lapsed or _runs_again(attempt.request, record)):
             attempt.replaced = None
             return record
         return await self._prepare_takeover(attempt, record)
@@ -151,7 +154,7 @@ class KeyEngine(Mechanism):
                 )
                 now = await self._store.read(lambda tx: tx.keys.get(claim.id))
                 if now is None or not now.lapsed or now.owner != record.owner:
-                    return now or False
+                    return await self._meet(attempt, now or False)
                 record, details = now, decode_details(now.details)
             if attempt.policy.reruns and not await self._steps_allow_resuming(claim, record):
                 return False
