@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import subprocess
+import sys
 
 import pytest
 from redis.connection import AbstractConnection
@@ -277,3 +278,21 @@ def test_forked_children_and_their_parent_run_each_key_once(request, store):
         counts = [os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) for child in children]
         assert sum(counts) == len(KEYS)
         assert runs(once, ["before", *KEYS, "after"]) == 1
+
+
+def test_a_signal_that_raises_while_a_command_is_packed_does_not_crash_the_process():
+    program = """
+import signal
+from onceward._store.redis.node import pack
+
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+words = list(range(50_000))
+for number in range(1, 40):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, number / 1000)
+        while True:
+            pack(words)
+    except KeyboardInterrupt:
+        pass
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=120).returncode == 0

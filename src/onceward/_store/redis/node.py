@@ -1,9 +1,11 @@
 """Connections to one server, each checked for durability before it is used."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+import hiredis
 import redis
 
 from onceward._base.errors import ConfigurationError, StoreUnavailable
@@ -13,6 +15,7 @@ from onceward._store.redis.settings import Address, Settings, show
 #: A redis-py `Connection`, whose methods have no types.
 Connection = Any
 
+_pack: Callable[[Any], bytes] = hiredis.pack_command
 _DURABLE = {
     "appendonly": "yes",
     "appendfsync": "always",
@@ -146,8 +149,14 @@ class Node:
             )
 
 
+def pack(words: Sequence[bytes | str | int]) -> bytes:
+    # hiredis crashes the process if a signal's handler raises while it writes a number as text.
+    texts = [b"%d" % word if isinstance(word, int) else word for word in words]
+    return _pack(tuple(texts))
+
+
 def _ask(connection: Connection, *command: bytes | str | int) -> Any:
-    connection.send_command(*command)
+    connection.send_packed_command([pack(command)])
     return connection.read_response()
 
 

@@ -3,16 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import hiredis
 import redis
 from redis.exceptions import AskError, MovedError, TryAgainError
 
 from onceward._base.errors import OncewardError
 from onceward._store.contract import Sealed
-from onceward._store.redis.node import Connection, Node
+from onceward._store.redis.node import Connection, Node, pack
 from onceward._store.redis.scripts import Script
 
-_pack: Callable[[Any], bytes] = hiredis.pack_command
 #: redis-py 5 tells a Cluster's refusals apart only in its own Cluster client.
 _REFUSALS: dict[str, Callable[[str], Exception]] = {
     "MOVED": MovedError,
@@ -42,7 +40,7 @@ class Pipeline:
         self._failure: Exception | None = None
         source = script.source_past_seal if node.settings.past_seal else script.source
         command = (b"EVAL", source.text) if by_source else (b"EVALSHA", source.sha)
-        packed = [_pack((*command, 1, shard.prefix, *rest)) for shard, rest in calls]
+        packed = [pack((*command, 1, shard.prefix, *rest)) for shard, rest in calls]
         try:
             self._connection: Connection
             self._connection, self._may_resend = node.take()
@@ -80,8 +78,8 @@ class Pipeline:
     def _confirmation(self) -> list[bytes]:
         # WAIT covers the log up to this connection's last write, and a resent call writes nothing.
         shards = {shard for shard, _ in self._calls}
-        marks = [_pack((b"SET", shard.prefix + b"mark", b"")) for shard in shards]
-        return [*marks, _pack((b"WAIT", self._replicas.needed, self.node.replica_wait_ms))]
+        marks = [pack((b"SET", shard.prefix + b"mark", b"")) for shard in shards]
+        return [*marks, pack((b"WAIT", self._replicas.needed, self.node.replica_wait_ms))]
 
     def _confirmed(self, replies: list[Any]) -> list[Any]:
         """Unless every replica has them, an error stands in place of each write's answer."""
