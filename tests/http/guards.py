@@ -24,7 +24,9 @@ from tests.support.django import add_database, configure_django
 
 MIDDLEWARES = ["asgi", "wsgi", "django", "django-async", "proxy"]
 ROUTES = ["fastapi-route", "flask-route", "django-route", "django-async-route", "rest-route"]
-TRANSACTIONS = [f"{name}-transaction" for name in ("fastapi", "flask", "django", "rest")]
+TRANSACTIONS = [
+    f"{name}-transaction" for name in ("fastapi", "flask", "django", "django-async", "rest")
+]
 
 #: A transaction has no lease, records no failure and cannot stream.
 under_leases = pytest.mark.parametrize("api", MIDDLEWARES + ROUTES, indirect=True)

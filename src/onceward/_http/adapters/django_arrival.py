@@ -2,7 +2,7 @@
 
 import asyncio
 import copy
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
@@ -153,10 +153,12 @@ class DjangoRecorder:
             raise
 
     async def answer_async(self, policy: HttpPolicy, view: Callable[[], Any]) -> HttpResponseBase:
+        answer = self._answer(policy, view)
+        return await (self.see_through(answer) if policy.may_have_key(self.arrival) else answer)
+
+    async def see_through(self, answer: Coroutine[Any, Any, HttpResponseBase]) -> HttpResponseBase:
         """Django cancels a request whose client hangs up. Keyed work goes on to its outcome."""
-        if not policy.may_have_key(self.arrival):
-            return await self._answer(policy, view)
-        work = asyncio.create_task(self._answer(policy, view))
+        work = asyncio.create_task(answer)
         try:
             return await asyncio.shield(work)
         except asyncio.CancelledError:

@@ -1,6 +1,7 @@
 """`Idempotency-Key` for single views of Django and Django REST framework."""
 
 import json
+import threading
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial, wraps
@@ -94,6 +95,7 @@ class _GuardedView:
         self._alias = alias
         self._options = options
         self._made: tuple[tuple[object, object], RouteGuard] | None = None
+        self._making = threading.Lock()
 
     def answer(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         view = async_to_sync(self._view) if iscoroutinefunction(self._view) else self._view
@@ -117,7 +119,8 @@ class _GuardedView:
         arrival = _ViewArrival(_request_among(arguments))
         if self._alias or IN_TRANSACTION in arrival.request.META:
             # A transaction belongs to a thread, to which the view's queries then come back.
-            return await sync_to_async(self.answer)(arguments, named)
+            answer = sync_to_async(self.answer)(arguments, named)
+            return await DjangoRecorder(arrival).see_through(answer)
         guard, call = self._guard(), partial(self._view, *arguments, **named)
         if not guard.covers(arrival.head.method):
             return await call()
@@ -137,12 +140,13 @@ class _GuardedView:
         """Made at the first request, and again when tests change the settings or the database."""
         database = self._alias and connections[self._alias].settings_dict["NAME"]
         source = getattr(settings, "ONCEWARD", None), database
-        if self._made is None or self._made[0] != source:
-            options = options_from_settings(self._alias, **self._options)
-            if options["caller"] is signed_in_user:
-                options["caller"] = _authenticated_user
-            self._made = source, RouteGuard(transactional=bool(self._alias), **options)
-        return self._made[1]
+        with self._making:  # Duplicates learn of each other through the one guard.
+            if self._made is None or self._made[0] != source:
+                options = options_from_settings(self._alias, **self._options)
+                if options["caller"] is signed_in_user:
+                    options["caller"] = _authenticated_user
+                self._made = source, RouteGuard(transactional=bool(self._alias), **options)
+            return self._made[1]
 
 
 def _authenticated_user(request: Any) -> str | None:
