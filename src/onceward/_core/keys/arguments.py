@@ -38,6 +38,10 @@ class Parameters:
         self._signature = inspect.signature(function)
         self._name = getattr(function, "__qualname__", "function")
         parameters = self._signature.parameters
+        self._names = tuple(parameters)
+        is_plain = all(parameter.kind in _POSITIONAL for parameter in parameters.values())
+        #: How many arguments a call has that gives every parameter by its position.
+        self._all_positional = len(parameters) if is_plain else None
         self._extras = next((p.name for p in parameters.values() if p.kind is p.VAR_KEYWORD), None)
         self._ignored = {ignore} if isinstance(ignore, str) else set(ignore)
         if not self._extras and (unknown := self._ignored - parameters.keys()):
@@ -50,6 +54,8 @@ class Parameters:
         ]
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
+        if len(args) == self._all_positional and not kwargs:
+            return dict(zip(self._names, args, strict=True))  # `inspect` takes a fifth of a replay.
         try:
             bound = self._signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -88,7 +94,7 @@ class Parameters:
                 return lambda arguments: callback(**{name: arguments[name] for name in names})
             if not self._extras and [p.kind for p in rest] == [Parameter.VAR_KEYWORD]:
                 return lambda arguments: callback(**arguments)
-        if all(parameter.kind in _POSITIONAL for parameter in ours.values()):
+        if self._all_positional is not None:
             return lambda arguments: callback(*arguments.values())
 
         def forward(arguments: Arguments) -> R:

@@ -37,13 +37,15 @@ _FIRST_POLL_SECONDS = 0.002
 _SLOWEST_POLL_SECONDS = 0.1
 #: Many waiters on one key poll more slowly, so that they leave the store to other keys.
 _POLL_SECONDS_PER_WAITER = 0.001
+#: `urandom` lets go of the GIL, which a busy event loop is then slow to get back.
+_random_bytes: Callable[[int], bytes] = getattr(os, "getrandom", os.urandom)
 
 TryClaim = Callable[[Claim], Awaitable[KeyRecord | bool]]
 
 
 def new_owner() -> int:
     """From the kernel each time, since forks and snapshots copy whatever a process remembers."""
-    return (int.from_bytes(os.urandom(8)) >> 2) + 1
+    return (int.from_bytes(_random_bytes(8)) >> 2) + 1
 
 
 class KeyEngine(Mechanism):
