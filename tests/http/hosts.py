@@ -19,7 +19,8 @@ class AsgiHost:
         self.address = f"http://127.0.0.1:{self.port}"
         config = uvicorn.Config(dispatch, lifespan="off", log_config=None, ws="none", **options)
         self._server = uvicorn.Server(config)
-        threading.Thread(target=self._server.run, args=([listener],), daemon=True).start()
+        self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
+        self._thread.start()
         eventually(lambda: self._server.started)
 
     def is_connected_to(self, address):
@@ -27,6 +28,7 @@ class AsgiHost:
 
     def stop(self):
         self._server.should_exit = self._server.force_exit = True
+        self._thread.join(30)
 
 
 class WsgiHost:
@@ -42,3 +44,4 @@ class WsgiHost:
 
     def stop(self):
         self._server.shutdown()
+        self._server.server_close()

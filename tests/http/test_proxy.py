@@ -296,3 +296,8 @@ def test_a_bad_option_is_named_before_serving(tmp_path, options, cause):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
     assert done.returncode == 1
     assert cause in done.stderr
+
+
+def test_an_idle_connection_is_closed_though_no_request_follows(proxy, service, http):
+    assert http.get(proxy.address).text == "ok"
+    eventually(lambda: service.connections[0].fileno() == -1)

@@ -27,12 +27,11 @@ class Upstream:
         self._timeout_seconds = timeout_seconds
         #: Each with the time at which it expires.
         self._idle: deque[tuple[float, Connection]] = deque()
+        self._expiring: asyncio.Task[None] | None = None
 
     async def connect(self) -> Connection:
         """A connection for one request. With an `OSError`, nothing has been sent."""
-        now = time.monotonic()
-        while self._idle and self._idle[0][0] < now:
-            self._idle.popleft()[1].close()
+        self._close_expired(time.monotonic())
         while self._idle:
             if (connection := self._idle.pop()[1]).reusable:
                 return connection
@@ -46,8 +45,23 @@ class Upstream:
         # Servers often drop a connection just after a 5xx, without saying that they will.
         if connection.reusable and connection.status < 500:
             self._idle.append((time.monotonic() + _IDLE_SECONDS, connection))
+            if self._expiring is None or self._expiring.done():
+                self._expiring = asyncio.create_task(self._expire())
         else:
             connection.close()
+
+    async def _expire(self) -> None:
+        """Frees the upstream of idle connections though no request comes, and as the loop ends."""
+        try:
+            while self._idle:
+                await asyncio.sleep(_IDLE_SECONDS)
+                self._close_expired(time.monotonic())
+        finally:
+            self._close_expired(float("inf"))
+
+    def _close_expired(self, now: float) -> None:
+        while self._idle and self._idle[0][0] < now:
+            self._idle.popleft()[1].close()
 
 
 def _parse(address: str) -> httpx.URL:
