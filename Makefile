@@ -9,7 +9,8 @@ run: .venv/installed
 
 test: .venv/installed-dev
 	$(BIN)/python -m compileall -q src  # The tests start many processes.
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --ignore tests/test_torture.py
+	$(BIN)/pytest tests/test_torture.py  # Alone, since its processes must keep leases of 2 s.
 
 # tests/lowest.txt lists the files that are run, each with the libraries that it exercises.
 test-lowest: $(LOWEST)/installed

@@ -4,6 +4,7 @@ A fragment that needs the reader's own application is fenced as `py`, and must a
 """
 
 import ast
+import os
 import re
 import subprocess
 import sys
@@ -21,11 +22,12 @@ def blocks(page, language):
 
 
 @each_page
-def test_examples_run(page, tmp_path):
+def test_examples_run(page, tmp_path, monkeypatch):
     for fragment in blocks(page, "py"):
         ast.parse(fragment)
     program = tmp_path / "page.py"
     program.write_text("\n".join(blocks(page, "python")))
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     done = subprocess.run([sys.executable, program], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
@@ -52,7 +54,7 @@ def test_the_readme_lists_every_page():
 def test_the_documented_error_codes_are_those_of_the_source():
     in_source = set()
     for file in ROOT.glob("src/**/*.py"):
-        for value in re.findall(r'(?:^ +code = |"code": )(".*)', file.read_text(), re.M):
+        for value in re.findall(r'(?:^ +code(?:: str)? = |"code": )(".*)', file.read_text(), re.M):
             in_source.update(re.findall(r'"(\w+)"', value.partition(",")[0]))
     tables = (ROOT / "docs/configuration.md").read_text().partition("## Error codes")[2]
     cells = re.findall(r"^\|[^|]*\| (`.*?) \|", tables, re.M)
