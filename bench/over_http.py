@@ -3,7 +3,7 @@
 import json
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
@@ -44,8 +44,8 @@ def counted_by_the_app(server: Server, store: Store) -> int:
         return int(client.get("/count").raise_for_status().text)
 
 
-def stored_events(server: Server | None, store: Store) -> int:
-    with Onceward(store.url) as once:
+def stored_events(server: Server | None, store: Store, keys: Sequence[str] = ()) -> int:
+    with Onceward(store.url, encryption_keys=keys) as once:
         return run_blocking(internals(once).store.read(lambda tx: tx.events.head(once.org_name)))
 
 

@@ -83,9 +83,10 @@ def _encryption() -> Iterator[Row]:
             contenders = [calls(library="encrypted"), calls(plain, plain, library="onceward")]
             yield Row(f"encryption/keys/{callers}/{store}", "calls", contenders, targets)
     encrypting = partial(our_server, ONCEWARD_ENCRYPTION_KEYS=ENCRYPTION_KEY)
+    decrypted = partial(over_http.stored_events, keys=[ENCRYPTION_KEY])
     for store in FULL_STORES:
         contenders = [
-            over_http.contender(encrypting, store, Ingest()),
+            over_http.contender(encrypting, store, Ingest(effects=decrypted)),
             over_http.contender(our_server, store, Ingest(), plain, plain),
         ]
         yield Row(f"encryption/ingest/{store}", "events", contenders, targets)
