@@ -151,19 +151,15 @@ class SqliteKeys:
         return self._finish(completions)
 
     def _finish_with_steps(self, completions: Sequence[Completion]) -> list[bool]:
+        # It begins a transaction if there is none. After an error, all of that is rolled back.
         self._sql.change("SAVEPOINT onceward_steps")
-        try:
-            answers = self._finish(completions)
-            for done, is_held in zip(completions, answers, strict=True):
-                if done.steps and is_held:
-                    ids = done.steps, done.steps + _LAST_ID
-                    self._sql.change(_EXPIRE_STEPS, *ids, done.id)
-                    self._sql.change("DELETE FROM onceward_claims WHERE id BETWEEN ? AND ?", *ids)
-        except BaseException:
-            self._sql.change("ROLLBACK TO onceward_steps")
-            raise
-        finally:
-            self._sql.change("RELEASE onceward_steps")
+        answers = self._finish(completions)
+        for done, is_held in zip(completions, answers, strict=True):
+            if done.steps and is_held:
+                ids = done.steps, done.steps + _LAST_ID
+                self._sql.change(_EXPIRE_STEPS, *ids, done.id)
+                self._sql.change("DELETE FROM onceward_claims WHERE id BETWEEN ? AND ?", *ids)
+        self._sql.change("RELEASE onceward_steps")
         return answers
 
     def _finish(self, completions: Sequence[Completion]) -> list[bool]:

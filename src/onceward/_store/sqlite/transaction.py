@@ -43,10 +43,13 @@ class SqliteTransaction:
 
     def run(self, mode: Mode, work: Callable[[Self], R]) -> R:
         self._now = None
-        if mode is Mode.STATEMENTS:
-            return work(self)
-        # IMMEDIATE takes the write lock at once. A later upgrade to it could fail without waiting.
+        # In a transaction that was left open, a write would seem to commit.
+        if self.sql.connection.in_transaction:
+            self.sql.connection.rollback()
         try:
+            if mode is Mode.STATEMENTS:
+                return work(self)
+            # IMMEDIATE takes the write lock at once. A later upgrade could fail without waiting.
             self.sql.rows("BEGIN" if mode is Mode.READ else "BEGIN IMMEDIATE")
             result = work(self)
             self.sql.rows("COMMIT")
