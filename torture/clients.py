@@ -125,6 +125,8 @@ class Client:
                 if status in (200, 402):
                     return reply
                 if b"outcome_unknown" in text:
+                    if status in (502, 504):  # This very try has lost the proxy's upstream.
+                        history.failed_tries[key].append((connection.port, sent_at))
                     return UNKNOWN
                 if status not in (408, 502, 503, 504) and b"request_in_progress" not in text:
                     history.unexpected.append(f"{path} {key}: {status} {text[:200]}")
