@@ -9,6 +9,7 @@ from onceward._core.instance import internals
 from onceward._store.contract import Mode
 from onceward._store.sqlite import backend
 from onceward._store.sqlite.sql import Sql
+from tests.support.processes import eventually
 
 MEGABYTE = 2**20
 
@@ -37,3 +38,14 @@ def test_every_checkpoint_is_made_while_no_other_connection_can_write(sqlite_url
             log_sizes.append(os.path.getsize(f"{once.location}-wal"))
     assert rival_answers == ["SQLITE_BUSY"] * 3
     assert max(log_sizes) < 10 * MEGABYTE
+
+
+def test_a_users_connection_leaves_its_checkpoints_to_us(sqlite_url, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 51, 2))
+    with Onceward(sqlite_url) as once:
+        once.status()
+        with closing(sqlite3.connect(once.location, timeout=30)) as theirs:
+            with theirs, once.atomic(theirs, "fill", key="k"):
+                theirs.execute(f"CREATE TABLE filler AS SELECT zeroblob({20 * MEGABYTE})")
+            assert theirs.execute("PRAGMA wal_autocheckpoint").fetchone() == (250_000,)
+            eventually(lambda: os.path.getsize(once.location) > 20 * MEGABYTE)

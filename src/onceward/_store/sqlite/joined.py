@@ -26,6 +26,9 @@ R = TypeVar("R")
 #: Changes nothing, but waits for the write lock. After a read, SQLite would fail without waiting.
 _LOCK = "DELETE FROM onceward_migrations WHERE 0"
 _UP_TO_DATE = "onceward.up_to_date"
+_SAFE_CHECKPOINTS = (3, 51, 3)
+#: Not for ever, so that the log stays bounded once Onceward has been closed.
+_PUT_OFF_CHECKPOINTS = "PRAGMA wal_autocheckpoint = 250000"
 
 
 class _UsersSql(Sql):
@@ -50,10 +53,15 @@ class SqliteJoinedKeys:
             files = await self._connection.run(lambda execute: execute("PRAGMA database_list", ()))
             try:
                 if os.path.samefile(files[0][0][2], self._path):
-                    return
+                    return await self._leave_checkpoints_to_us()
             except FileNotFoundError:
                 pass
         raise other_database(str(self._path))
+
+    async def _leave_checkpoints_to_us(self) -> None:
+        """Theirs take no write lock, and so can meet the bug that `SqliteBackend` avoids."""
+        if sqlite3.sqlite_version_info < _SAFE_CHECKPOINTS:
+            await self._connection.run(lambda execute: execute(_PUT_OFF_CHECKPOINTS, ()))
 
     async def claim(self, claim: Claim) -> KeyRecord | bool:
         try:
