@@ -57,9 +57,9 @@ def measure(url: str, nodes: list[Postgres], events: int, batch: int) -> Cost:
         with psycopg.connect(url) as connection:
             sizes = f"SELECT {ids}, pg_total_relation_size('onceward.chunks')"
             [(id_bytes, event_bytes)] = connection.execute(sizes)
-        clock.advance(WINDOW_SECONDS + 60)
+        clock.advance(WINDOW_SECONDS + 3600)
         before = used_since()
-        once.sweep()
+        expect("ids were forgotten", once.sweep()["event_id_chunks"] > 0, True)
         return Cost(ingest, used_since(before), id_bytes / events, event_bytes / events)
 
 
