@@ -13,6 +13,7 @@ from typing import Any
 import msgspec
 
 from onceward._base.errors import ConfigurationError, WrongEncryptionKey
+from onceward._base.randomness import random_bytes
 
 MIN_SECRET_LENGTH = 32
 
@@ -50,7 +51,7 @@ class Cipher:
         if not self._first:
             return plain
         self.has_encrypted = True
-        head, nonce = self._first + (int(time.time()) // 3600).to_bytes(4), os.urandom(12)
+        head, nonce = self._first + (int(time.time()) // 3600).to_bytes(4), random_bytes(12)
         aead = self._by_hour.get(head) or self._aead_for(head)
         encrypted: bytes = aead.encrypt(nonce, plain, place)
         return head + nonce + encrypted

@@ -1,6 +1,5 @@
 """Contending for a key: win it, replay its outcome, wait for it, or be refused."""
 
-import os
 import random
 import time
 from collections.abc import Awaitable, Callable
@@ -8,6 +7,7 @@ from functools import partial
 
 from onceward._base import waiting
 from onceward._base.errors import Conflict, InProgress, OncewardError, OutcomeUnknown, Overloaded
+from onceward._base.randomness import random_bytes
 from onceward._base.tracing import trace_id
 from onceward._core.keys.attempt import Attempt, too_late_to_rerun
 from onceward._core.keys.commands import CLAIM
@@ -37,15 +37,12 @@ _FIRST_POLL_SECONDS = 0.002
 _SLOWEST_POLL_SECONDS = 0.1
 #: Many waiters on one key poll more slowly, so that they leave the store to other keys.
 _POLL_SECONDS_PER_WAITER = 0.001
-#: `urandom` lets go of the GIL, which a busy event loop is then slow to get back.
-_random_bytes: Callable[[int], bytes] = getattr(os, "getrandom", os.urandom)
 
 TryClaim = Callable[[Claim], Awaitable[KeyRecord | bool]]
 
 
 def new_owner() -> int:
-    """From the kernel each time, since forks and snapshots copy whatever a process remembers."""
-    return (int.from_bytes(_random_bytes(8)) >> 2) + 1
+    return (int.from_bytes(random_bytes(8)) >> 2) + 1
 
 
 class KeyEngine(Mechanism):
