@@ -8,8 +8,10 @@ import pytest
 from packaging.version import Version
 
 from onceward import Onceward
+from onceward._core.instance import internals
 from tests.http.routes import ledger
 from tests.http.routes.sites import SITES, on_each_store
+from tests.support.processes import eventually
 
 
 class Site:
@@ -38,6 +40,10 @@ class Site:
         address = f"{self.host.address}/ledger"
         return self._http.post(address, params={"do": script, **query}, headers=headers)
 
+    def until_waiting(self, duplicates):
+        waiters = internals(self.once).engine._waiters
+        eventually(lambda: sum(map(len, list(waiters.values()))) == duplicates)
+
     @property
     def closes_dependencies_early(self):
         return Version(fastapi.__version__) < Version("0.118")
@@ -61,6 +67,7 @@ def site(request, hosts, http):
         site = Site(name, url, once, hosts, http, stack)
         yield site
         site.shop.gate.set()
+        hosts["wsgi"].until_idle()
 
 
 @pytest.fixture

@@ -8,11 +8,10 @@ import django
 import httpx
 import pytest
 
-from onceward._core.instance import internals
 from tests.http.checks import assert_refused, assert_replays, replayed
 from tests.http.routes import ledger
 from tests.http.routes.sites import ONE_OF_EACH, only
-from tests.support.processes import eventually, python
+from tests.support.processes import python
 from tests.test_docs import ROOT
 
 EVERY_DRIVER = [*ONE_OF_EACH, "fastapi-async_psycopg_transaction", "django-atomic_requests"]
@@ -63,8 +62,7 @@ def test_waiting_duplicates_leave_the_pool_to_other_requests(site, background):
     has_pool = site.name == "django-rest" and django.VERSION >= (5, 1)
     first = holding_the_key(site, background, **({"database": DJANGO_POOL} if has_pool else {}))
     duplicates = [background(site.post, "add 1, hold") for _ in range(8)]
-    waiters = internals(site.once).engine._waiters
-    eventually(lambda: sum(map(len, list(waiters.values()))) == 8)
+    site.until_waiting(8)
     assert site.post("add 2", key="other").status_code == 201  # The pools have two connections.
     site.shop.gate.set()
     for duplicate in duplicates:

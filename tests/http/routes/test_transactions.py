@@ -8,6 +8,7 @@ from tests.support.processes import eventually
 #: Django and sqlite3 do not let anyone stand in for `commit()`.
 REFUSE_COMMITS = [name for name in SITES if "django" in name or "sqlite3" in name]
 JOIN_COMMITS = [name for name in SITES if name not in REFUSE_COMMITS]
+FAILS_ONCE = "add 1, hold, fail once"
 
 
 def test_a_reply_commits_with_its_rows_and_a_failure_undoes_them(site):
@@ -122,17 +123,36 @@ def test_notes_commit_with_the_key(site):
     assert (key.state, key.notes) == ("done", {"receipt": receipt})
 
 
-@only(*ONE_OF_EACH, "fastapi-psycopg_pooled", "django-atomic_requests")
-def test_duplicates_wait_for_the_first_and_run_if_it_fails(site, background):
+def duplicates_of_a_failure(site, background):
+    """The replies to eight duplicates, which were all waiting when the first request failed."""
     site.start(wait=60)
-    first = background(site.post, "add 1, hold, fail once")
+    first = background(site.post, FAILS_ONCE)
     assert site.shop.holding.acquire(timeout=30)
-    duplicates = [background(site.post, "add 1, hold, fail once") for _ in range(8)]
+    duplicates = [background(site.post, FAILS_ONCE) for _ in range(8)]
+    if not (site.name == "django-atomic_requests" and site.shop.url.startswith("sqlite")):
+        site.until_waiting(8)  # There they wait for the file's lock, before they reach the guard.
     site.shop.gate.set()
     assert first.result().status_code == 500
-    replies = [call.result() for call in duplicates]
-    assert {(reply.status_code, reply.text) for reply in replies} == {(201, site.rows[1])}
+    return [call.result() for call in duplicates]
+
+
+@only(
+    *("fastapi-session", "fastapi-async_session_begin", "fastapi-psycopg_pooled"),
+    *("flask-psycopg", "django-rest", "django-atomic_requests"),
+)
+def test_duplicates_wait_for_the_first_and_run_if_it_fails(site, background):
+    replies = duplicates_of_a_failure(site, background)
+    assert {(reply.status_code, reply.text) for reply in replies} == {(201, site.rows.get(1))}
     assert (sum(map(replayed, replies)), site.shop.runs) == (7, 2)
+
+
+@only("flask-sqlalchemy")
+def test_a_duplicate_does_not_run_without_what_it_did_before_its_guard(site, background):
+    """This site looks its user up in the session, and waiting has rolled that back."""
+    for reply in duplicates_of_a_failure(site, background):
+        assert_refused(reply, 409, "request_in_progress", retry=True)
+    assert (site.rows, site.shop.runs) == ({}, 1)
+    assert site.post(FAILS_ONCE).text == site.rows[1]
 
 
 @only(*ONE_OF_EACH)
