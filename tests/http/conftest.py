@@ -86,3 +86,4 @@ def api(request, hosts, once, http):
         api = Api(request.param, hosts, once, http, stack)
         yield api
         api.shop.gate.set()
+        hosts["wsgi"].until_idle()

@@ -33,7 +33,12 @@ class AsgiHost:
 
 class WsgiHost:
     def __init__(self):
-        self._server = make_server("127.0.0.1", 0, lambda *call: self.app(*call), threaded=True)
+        def dispatch(environ, start_response):
+            self._requests.append(threading.current_thread())
+            return self.app(environ, start_response)
+
+        self._requests = []
+        self._server = make_server("127.0.0.1", 0, dispatch, threaded=True)
         self.port = self._server.port
         self.address = f"http://127.0.0.1:{self.port}"
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
@@ -41,6 +46,11 @@ class WsgiHost:
     def is_connected_to(self, address):
         """It has nothing that watches a connection, so it learns of a reset when it next writes."""
         return False
+
+    def until_idle(self):
+        """Werkzeug closes a response, and Django its connection, after the client has the reply."""
+        while self._requests:
+            self._requests.pop().join(30)
 
     def stop(self):
         self._server.shutdown()

@@ -22,9 +22,10 @@ KEY = {"idempotency-key": "k"}
 
 
 @pytest.fixture
-def stack():
+def stack(hosts):
     with ExitStack() as stack:
         yield stack
+        hosts["wsgi"].until_idle()
 
 
 @pytest.fixture
