@@ -13,8 +13,11 @@ test: .venv/installed-dev
 	$(BIN)/pytest tests/test_torture.py  # Alone, since its processes must keep leases of 2 s.
 
 # tests/lowest.txt lists the files that are run, each with the libraries that it exercises.
+# Old libraries use what has since been deprecated, and old Starlette leaves anyio's streams open.
 test-lowest: $(LOWEST)/installed
-	$(LOWEST)/bin/pytest -n auto $(or $(ARGS),$$(cut -d ' ' -f 1 tests/lowest.txt))
+	$(LOWEST)/bin/pytest -n auto -W 'ignore:Unclosed <MemoryObject:ResourceWarning' \
+		$(patsubst %,-W ignore::%Warning,Deprecation PendingDeprecation Import) \
+		$(or $(ARGS),$$(cut -d ' ' -f 1 tests/lowest.txt))
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
