@@ -12,6 +12,7 @@ import sys
 import time
 import warnings
 from contextlib import suppress
+from functools import partial
 
 from onceward import Onceward, current
 from onceward._base.errors import ConfigurationError
@@ -76,15 +77,14 @@ def at_every_call():
 
 def by_signal():
     signal.signal(signal.SIGALRM, lambda _, frame: interrupt(frame))
-    started = time.monotonic()
-    for number in range(20):
-        pay(f"warm {number}")
-    usual = (time.monotonic() - started) / 20
     for number in range(150):
+        started = time.monotonic()
+        pay(f"timed {number}")  # Each time, since the machine's load changes.
+        delay = chance.uniform(1e-6, time.monotonic() - started)
         call(
             f"signal {number}",
-            lambda: signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, usual)),
-            lambda: signal.setitimer(signal.ITIMER_REAL, 0),
+            partial(signal.setitimer, signal.ITIMER_REAL, delay),
+            partial(signal.setitimer, signal.ITIMER_REAL, 0),
         )
 
 
