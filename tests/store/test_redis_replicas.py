@@ -9,7 +9,7 @@ import pytest
 from onceward import Onceward, StoreUnavailable
 from onceward._base.waiting import run_blocking
 from onceward._core.keys.outcome import Outcome
-from onceward._store.redis import replicas
+from onceward._store.redis import node, replicas
 from tests.support.counting import begin, ran, runs
 from tests.support.processes import eventually
 from tests.support.redis import Redis, RedisCluster
@@ -132,6 +132,24 @@ def test_a_cluster_replica_that_lost_its_link_takes_over(monkeypatch):
 
         eventually(every_key_has_run)
         assert sorted([*before, *after]) == sorted(KEYS)
+
+
+def test_a_replica_counts_before_its_primary_has_heard_the_gossip(monkeypatch):
+    def ask_behind_the_gossip(connection, *command):
+        is_behind = connection.port == primary.port and command == ("CLUSTER", "NODES")
+        return earlier_view if is_behind else ask(connection, *command)
+
+    with RedisCluster() as cluster:
+        primary, joiner, ask = cluster.nodes[0], cluster.add_node(), node._ask
+        earlier_view = primary.command("CLUSTER", "NODES")
+        monkeypatch.setattr(node, "_ask", ask_behind_the_gossip)
+        with Onceward(cluster.url) as once:
+            assert runs(once, KEYS) == len(KEYS)  # A node with no slots holds nothing up.
+        cluster.follow(joiner, primary)
+        cut_off(joiner, primary)
+        with Onceward(cluster.url) as once:
+            later = [f"later-{key}" for key in KEYS]
+            assert 0 < len(started(once, later)) < len(later)
 
 
 def test_a_cluster_does_not_wait_for_a_replica_that_has_no_copy_yet(monkeypatch):

@@ -74,10 +74,15 @@ class RedisCluster(ExitStack):
             raise
         self.url, self.new_store = self.nodes[0].url, self.nodes[0].new_store
 
-    def add_replica(self, primary, *, synced=True):
-        replica = self._new_node()
-        self._join(replica)
+    def add_node(self):
+        self._join(node := self._new_node())
         self.wait_until_whole()
+        return node
+
+    def add_replica(self, primary, *, synced=True):
+        return self.follow(self.add_node(), primary, synced=synced)
+
+    def follow(self, replica, primary, *, synced=True):
         replica.command("CLUSTER", "REPLICATE", primary.id)
         if synced:
             eventually(lambda: b"master_link_status:up" in replica.command("INFO", "replication"))

@@ -1,7 +1,7 @@
 """Connections to one server, each checked for durability before it is used."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
@@ -9,6 +9,7 @@ import hiredis
 import redis
 
 from onceward._base.errors import ConfigurationError, StoreUnavailable
+from onceward._store.redis.cluster_replicas import ClusterReplicas
 from onceward._store.redis.replicas import Replicas, count_replicas
 from onceward._store.redis.settings import Address, Settings, show
 
@@ -37,6 +38,7 @@ class Node:
         self._replicas = Replicas()
         self._record = f"{settings.prefix}:replicas"
         self._in_cluster = False
+        self._cluster_replicas = ClusterReplicas(self._ask_other)
 
     def take(self) -> tuple[Connection, bool]:
         """A connection, and whether it lay idle and so may have gone stale."""
@@ -65,8 +67,8 @@ class Node:
         """Those that a write must reach. They are counted anew each second."""
         if not self.settings.relaxed and self._replicas.is_stale:
             try:
-                ask = partial(_ask, connection)
-                self._replicas = count_replicas(ask, self._record, in_cluster=self._in_cluster)
+                cluster = self._cluster_replicas if self._in_cluster else None
+                self._replicas = count_replicas(partial(_ask, connection), self._record, cluster)
             except BaseException:
                 connection.disconnect()
                 raise
@@ -98,6 +100,13 @@ class Node:
         else:
             advice = "Check the URL and the server."
         return StoreUnavailable(f"Cannot use Redis at {show(self.address)}: {cause}. {advice}")
+
+    def _ask_other(self, entry: dict[bytes, Any], *command: str) -> Any:
+        # A node with no name for itself is reached at our host.
+        host = (entry[b"endpoint"] or b"").decode() or self.address[0]
+        port = entry.get(b"tls-port" if self.settings.location.startswith("rediss") else b"port", 0)
+        with closing(Node((host, port), self.settings)) as other:
+            return other.ask(*command)
 
     def _connect(self) -> Connection:
         options = dict(self.settings.connection)
