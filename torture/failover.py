@@ -63,6 +63,8 @@ class RedisClusterWithReplica:
         self.direct_url = self.url = self._cluster.url
 
     async def failed_over(self, chance):
+        # The tests' servers begin a copy at once, where Redis by default waits 5 seconds.
+        self._replica.command("CONFIG", "SET", "repl-diskless-sync-delay", 2)
         # With a wrong password, the replica cannot mend its link.
         self._replica.command("CONFIG", "SET", "masterauth", "wrong")
         self._primary.command("CLIENT", "KILL", "TYPE", "replica")

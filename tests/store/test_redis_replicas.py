@@ -5,6 +5,7 @@ import signal
 import subprocess
 
 import pytest
+import redis
 
 from onceward import Onceward, StoreUnavailable
 from onceward._base.waiting import run_blocking
@@ -152,14 +153,39 @@ def test_a_replica_counts_before_its_primary_has_heard_the_gossip(monkeypatch):
             assert 0 < len(started(once, later)) < len(later)
 
 
-def test_a_cluster_does_not_wait_for_a_replica_that_has_no_copy_yet(monkeypatch):
-    monkeypatch.setattr(replicas, "_FRESH_SECONDS", 0)
-    with RedisCluster() as cluster, Onceward(cluster.url) as once:
+def test_a_cluster_waits_for_a_replica_that_is_fetching_its_copy():
+    with RedisCluster() as cluster:
         primary = cluster.nodes[0]
         primary.client.config_set("repl-diskless-sync-delay", 3600)
         cluster.add_replica(primary, synced=False)
         eventually(lambda: b"state=wait_bgsave" in primary.command("INFO", "replication"))
-        assert started(once, KEYS) == set(KEYS)
+        with Onceward(cluster.url) as once:
+            assert 0 < len(started(once, KEYS)) < len(KEYS)
+
+
+def test_work_waits_for_a_second_replica_that_is_fetching_its_copy(primary, replica):
+    primary.client.config_set("repl-diskless-sync-delay", 3600)
+    with Redis("--replicaof", "127.0.0.1", primary.port), Onceward(primary.url) as once:
+        eventually(lambda: b"state=wait_bgsave" in primary.command("INFO", "replication"))
+        assert started(once, KEYS) == set()
+        primary.client.config_set("repl-diskless-sync-delay", 0)
+        eventually(lambda: started(once, ["later"]))
+
+
+def test_a_replica_that_joins_while_a_claim_is_held_up_counts(primary, monkeypatch):
+    def held_up(connection, packed, **options):
+        if b"held up" in packed[0]:
+            monkeypatch.setattr(redis.Connection, "send_packed_command", send)
+            follow(joiner, primary)
+            cut_off(joiner, primary)
+        send(connection, packed, **options)
+
+    send = redis.Connection.send_packed_command
+    monkeypatch.setattr(replicas, "_FRESH_SECONDS", 0)
+    with Redis() as joiner, Onceward(primary.url) as once:
+        runs(once, ["alone"])
+        monkeypatch.setattr(redis.Connection, "send_packed_command", held_up)
+        assert started(once, ["held up"]) == set()
 
 
 @pytest.mark.parametrize("ending", ["never begun", "released"])

@@ -25,10 +25,13 @@ class ClusterReplicas:
     def __init__(self, ask_other: Callable[..., Any]) -> None:
         #: Takes a node's entry in CLUSTER SHARDS, and a command for that node.
         self._ask_other = ask_other
-        self._syncs_accounted_for = "0"
+        self._syncs_accounted_for = ""
 
-    def count(self, ask: Ask, online: int, syncing: int, syncs: str) -> tuple[int, bool]:
-        """How many a write must reach, and whether some node has yet to find its primary."""
+    def count(self, ask: Ask, linked: int, syncs: str) -> tuple[int, bool]:
+        """How many a write must reach, and whether some node has yet to find its primary.
+
+        `syncs` changes whenever a replica connects.
+        """
         members = _members(ask)
         [myself] = [member.id for member in members if b"myself" in member.flags]
         primaries = {member.id for member in members if member.has_slots} | {myself}
@@ -41,11 +44,8 @@ class ClusterReplicas:
             replicas += unlisted
         if replicas and all(b"nofailover" in replica.flags for replica in replicas):
             return 0, bool(strays)
-        # WAIT cannot name replicas, so it has to count them all. One that is still fetching its
-        # first copy has nothing to take over with.
-        entries = _entries(ask) if syncing else {}
-        empty = sum(entries.get(r.id, {}).get(b"replication-offset") == 0 for r in replicas)
-        return max(online, len(replicas) - min(syncing, empty)), bool(strays)
+        # WAIT cannot name replicas, so it has to count them all.
+        return max(linked, len(replicas)), bool(strays)
 
     def _follows(self, ask: Ask, stray: _Member, primary: bytes) -> bool:
         if stray.flags & _CANNOT_TAKE_OVER or not (entry := _entries(ask).get(stray.id)):

@@ -64,7 +64,7 @@ class Node:
         return self._in_cluster
 
     def replicas(self, connection: Connection) -> Replicas:
-        """Those that a write must reach. They are counted anew each second."""
+        """Those that a write must reach. They are counted anew at least each second."""
         if not self.settings.relaxed and self._replicas.is_stale:
             try:
                 cluster = self._cluster_replicas if self._in_cluster else None

@@ -49,8 +49,8 @@ class Pipeline:
                 self._connection.read_response()
                 self._may_resend = False
             self._replicas = node.replicas(self._connection)
-            self._confirms = script.replicated if self._replicas.needed else ()
-            if self._confirms and not self._replicas.are_missing:
+            self._confirms = script.replicated
+            if self._confirms and self._replicas.needed and not self._replicas.are_missing:
                 packed += self._confirmation()
             self._sent = len(packed)
             self._connection.send_packed_command([b"".join(packed)], check_health=False)
@@ -59,21 +59,25 @@ class Pipeline:
 
     def replies(self) -> list[Any]:
         """A reply or an exception for each call."""
-        replies: list[Any] = []
-        while self._failure is None and len(replies) < self._sent:
+        if self._failure is None:
             try:
-                replies.append(self._connection.read_response())
-            except redis.ResponseError as refusal:
-                replies.append(_classified(refusal))
-            except redis.RedisError as error:
+                replies = [self._reply() for _ in range(self._sent)]
+                answers = self._confirmed(replies) if self._confirms else replies
+            except (redis.RedisError, OncewardError) as error:
                 self._connection.disconnect()
                 self._failure = error
-        if self._failure is None:
-            self.node.idle.append(self._connection)
-            return self._confirmed(replies) if self._confirms else replies
+            else:
+                self.node.idle.append(self._connection)
+                return answers
         self.node.close()  # What broke this connection has probably broken the others.
         self.was_stale = self._may_resend and isinstance(self._failure, redis.ConnectionError)
         return [self._failure] * len(self._calls)
+
+    def _reply(self) -> Any:
+        try:
+            return self._connection.read_response()
+        except redis.ResponseError as refusal:
+            return _classified(refusal)
 
     def _confirmation(self) -> list[bytes]:
         # WAIT covers the log up to this connection's last write, and a resent call writes nothing.
@@ -84,9 +88,12 @@ class Pipeline:
     def _confirmed(self, replies: list[Any]) -> list[Any]:
         """Unless every replica has them, an error stands in place of each write's answer."""
         answers = replies[: len(self._calls)]
-        reached = None if self._replicas.are_missing else replies[-1]
-        if isinstance(reached, int) and reached >= self._replicas.needed:
-            return answers
+        if not self._replicas.are_missing:
+            reached = replies[-1] if self._replicas.needed else 0
+            # A replica may have joined since they were counted, if this process was held up.
+            needed = self.node.replicas(self._connection).needed
+            if isinstance(reached, int) and reached >= needed:
+                return answers
 
         def refused(answer: Any) -> Any:
             if isinstance(answer, list):

@@ -31,6 +31,7 @@ class Replicas(NamedTuple):
 
 def count_replicas(ask: Ask, record: str, cluster: ClusterReplicas | None) -> Replicas:
     """`record` names the hash in which a single server keeps its count."""
+    asked_at = time.monotonic()
     try:
         lines = ask("INFO", "replication", "commandstats").decode().splitlines()
     except NoPermissionError:
@@ -40,23 +41,25 @@ def count_replicas(ask: Ask, record: str, cluster: ClusterReplicas | None) -> Re
         ) from None
     facts = dict(line.split(":", 1) for line in lines if ":" in line)
     links = [_fields(facts[f"slave{n}"]) for n in range(int(facts["connected_slaves"]))]
-    # A replica that has just reconnected is listed twice.
-    online = len({(link["ip"], link["port"]) for link in links if link["state"] == "online"})
-    syncing = sum(link["state"] != "online" for link in links)
-    # Replicas send PSYNC, and tools that fetch a backup send SYNC.
+    # One that has just reconnected is listed twice. A tool that fetches a backup has no port.
+    states = [((link["ip"], link["port"]), link["state"]) for link in links if link["port"] != "0"]
+    online = len({address for address, state in states if state == "online"})
+    # One that is fetching its copy counts too: it can take over before it has the later writes.
+    linked = len(dict(states))
+    # Replicas send PSYNC, and those tools send SYNC.
     syncs = _fields(facts.get("cmdstat_psync", "calls=0"))["calls"]
     expects_more = False
     if cluster:
-        needed, expects_more = cluster.count(ask, online, syncing, syncs)
+        needed, expects_more = cluster.count(ask, linked, facts["master_replid"] + syncs)
     elif facts["role"] != "master":
         raise ReadOnlyError("it is a replica")
     else:
-        if syncing or facts["repl_backlog_active"] == "0":
+        if facts["repl_backlog_active"] == "0":
             syncs = "0"
         history = facts["master_replid"], facts["master_replid2"]
-        needed = ask("EVAL", _REMEMBER.source.text, 1, record, online, syncs, *history)
+        needed = ask("EVAL", _REMEMBER.source.text, 1, record, linked, syncs, *history)
     seconds = _WATCHFUL_SECONDS if expects_more else _FRESH_SECONDS
-    return Replicas(needed, online, time.monotonic() + seconds)
+    return Replicas(needed, online, asked_at + seconds)
 
 
 def _fields(text: str) -> dict[str, str]:
