@@ -6,7 +6,7 @@ import secrets
 
 from starlette.responses import JSONResponse
 
-from onceward import OncewardError, StoreUnavailable, current
+from onceward import InProgress, OncewardError, StoreUnavailable, current
 from onceward.asgi import IdempotencyMiddleware
 from torture.effects import effect, note_worker
 
@@ -91,7 +91,7 @@ def checkout(once):
             receipt = await pay(key, await reserve(key))
             await mail(receipt)
             reply = JSONResponse(receipt)
-        except StoreUnavailable as error:
+        except (InProgress, StoreUnavailable) as error:  # A step could not start.
             reply = refusal(error)
         await reply(scope, receive, send)
 

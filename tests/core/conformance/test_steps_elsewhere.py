@@ -10,7 +10,7 @@ import pytest
 from fastapi import FastAPI
 from flask import Flask
 
-from onceward import ConfigurationError, asgi, current, wsgi
+from onceward import ConfigurationError, InProgress, StoreUnavailable, asgi, current, wsgi
 from onceward._core.instance import internals
 from tests.core.functions.children import Effects, crash, die
 from tests.support.processes import eventually
@@ -53,6 +53,25 @@ async def test_a_request_resumes_after_a_steps_passing_error(keys_once, effects)
         assert effects.all == ["charge", "mail"]
         assert (await client.post("/")).json() == "sent"  # With no key, steps simply run.
     assert effects.all == ["charge", "mail"] * 2
+
+
+@pytest.mark.parametrize("refusal", [InProgress, StoreUnavailable])
+def test_a_request_resumes_after_a_step_could_not_start(keys_once, effects, monkeypatch, refusal):
+    async def refuse_mail(attempt, claim):
+        if attempt.request.label[1] == "mail":
+            monkeypatch.undo()
+            raise refusal("Retry.")
+        return await try_claim(attempt, claim)
+
+    app = Flask(__name__)
+    app.wsgi_app = wsgi.IdempotencyMiddleware(app.wsgi_app, once=keys_once, on_crash="resume")
+    charge, mail = two_steps(keys_once, effects, [])
+    app.add_url_rule("/", "pay", lambda: mail(charge()), methods=["POST"])
+    try_claim = internals(keys_once).engine._try_claim
+    monkeypatch.setattr(internals(keys_once).engine, "_try_claim", refuse_mail)
+    failed, resumed = [app.test_client().post("/", headers=KEY, buffered=True) for _ in "12"]
+    assert (failed.status_code, failed.headers.get("x-should-retry")) == (500, None)
+    assert (resumed.text, effects.all) == ("sent", ["charge", "mail"])
 
 
 def test_a_request_that_died_in_a_held_step_is_refused_by_name(keys_once, keys_clock, effects):
