@@ -130,7 +130,9 @@ class Recording:
 
     def _start_failure(self, status: int, headers: Headers) -> Headers:
         attempt = self.attempt
-        if self._rules.frees_key(status, self._headers):
+        # The application passes on that a step was held up, as with the status of `InProgress`.
+        asks_for_retry = status in _RETRIED_BY_CLIENTS and attempt.may_be_retried
+        if asks_for_retry or self._rules.frees_key(status, self._headers):
             attempt.release()
         elif not attempt.ended and (
             attempt.keeps_failure if status >= 500 else not attempt.released

@@ -55,8 +55,12 @@ async def test_a_request_resumes_after_a_steps_passing_error(keys_once, effects)
     assert effects.all == ["charge", "mail"] * 2
 
 
-@pytest.mark.parametrize("refusal", [InProgress, StoreUnavailable])
-def test_a_request_resumes_after_a_step_could_not_start(keys_once, effects, monkeypatch, refusal):
+@pytest.mark.parametrize(
+    ("refusal", "status"), [(InProgress, 409), (InProgress, 500), (StoreUnavailable, 503)]
+)
+def test_a_request_resumes_after_a_step_could_not_start(
+    keys_once, effects, monkeypatch, refusal, status
+):
     async def refuse_mail(attempt, claim):
         if attempt.request.label[1] == "mail":
             monkeypatch.undo()
@@ -67,10 +71,11 @@ def test_a_request_resumes_after_a_step_could_not_start(keys_once, effects, monk
     app.wsgi_app = wsgi.IdempotencyMiddleware(app.wsgi_app, once=keys_once, on_crash="resume")
     charge, mail = two_steps(keys_once, effects, [])
     app.add_url_rule("/", "pay", lambda: mail(charge()), methods=["POST"])
+    app.register_error_handler(refusal, lambda error: ("Retry.", status))
     try_claim = internals(keys_once).engine._try_claim
     monkeypatch.setattr(internals(keys_once).engine, "_try_claim", refuse_mail)
     failed, resumed = [app.test_client().post("/", headers=KEY, buffered=True) for _ in "12"]
-    assert (failed.status_code, failed.headers.get("x-should-retry")) == (500, None)
+    assert (failed.status_code, failed.headers.get("x-should-retry")) == (status, None)
     assert (resumed.text, effects.all) == ("sent", ["charge", "mail"])
 
 

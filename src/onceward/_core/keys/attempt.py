@@ -80,7 +80,7 @@ class Attempt(Guarded):
         return self.replaced is not None and not self.replaced.awaits_retry
 
     @property
-    def _may_be_retried(self) -> bool:
+    def may_be_retried(self) -> bool:
         """Whether a retry would run, if this attempt failed now."""
         halt = self.worst_halt()
         return self.released or (halt is not None and self._resumes_after(halt))
@@ -89,7 +89,7 @@ class Attempt(Guarded):
     def keeps_failure(self) -> bool:
         """Whether retries would get its failure, if this attempt failed now."""
         halt = self.worst_halt()
-        return not (self._may_be_retried or (halt and halt.trouble >= Trouble.IN_DOUBT))
+        return not (self.may_be_retried or (halt and halt.trouble >= Trouble.IN_DOUBT))
 
     def take_over(self, replaced: Details | None, age_ms: int) -> None:
         """Say whose place its claim will take. Their notes are carried on."""
@@ -154,7 +154,7 @@ class Attempt(Guarded):
         fails = outcome.failed or self.released
         if halt and halt.trouble >= (Trouble.IN_DOUBT if fails else Trouble.BLOCKING):
             return self._stop(halt.cause)
-        if fails and self._may_be_retried:
+        if fails and self.may_be_retried:
             self.released = self._left_to_retry = True
             if self.recovering and self.policy.repeats_effects:
                 # Forgetting the key would let a retry run later than `rerun_within`.
