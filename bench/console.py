@@ -7,6 +7,7 @@ Pages come over HTTP from `onceward console`. Each figure is the median and the 
 """
 
 import argparse
+import logging
 import statistics
 import sys
 import time
@@ -55,7 +56,8 @@ def _add_troubles(once: Onceward) -> None:
     for copy in ("first", "second"):
         repository.submit_many([("no_op", name, {"copy": copy}) for name in names])
         once.events.ingest([{"transaction_id": id, "event_type": copy, **event} for id in names])
-    letters = [("default", DeadLetter(name, "segment", "It is too old.", "{}")) for name in names]
+    # With ids of their own, since a letter is swept once its event has been accepted.
+    letters = [("default", DeadLetter(f"old-{n}", "segment", "It is old.", "{}")) for n in names]
     run_blocking(internals(once).store.write(lambda tx: keep_letters(tx, letters)))
     once.events.save_cursor("billing", "1")
     for name in names:
@@ -127,6 +129,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--keys", type=int, default=1_000_000)
     parser.add_argument("--events", type=int, default=20_000_000)
     options = parser.parse_args(arguments)
+    logging.getLogger("onceward").setLevel(logging.ERROR)  # It would warn of each unknown key.
     for store in options.stores:
         with ExitStack() as stack:
             stage = stack.enter_context(Stage(seconds=0))
