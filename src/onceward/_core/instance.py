@@ -89,6 +89,7 @@ class Onceward:
             None if event_retention is None else duration_ms("event_retention", event_retention)
         )
         self._housekeeper = Housekeeper()
+        self._closed = False
         self._meter = Meter(on_metric, on_pending=self._housekeeper.start)
         backend = open_backend(url, cipher_for(encryption_keys))
         self._store = Store(backend, on_commit=self._after_store_call)
@@ -102,7 +103,7 @@ class Onceward:
             *([Chore(self._report_gauges, _GAUGES_EVERY_SECONDS)] if on_metric else []),
         ]
         self._lapses = LapseWatch(self._store)
-        self._renewer = LeaseRenewer(self._store)
+        self._renewer = LeaseRenewer(self._store, on_idle=self._stay_closed)
         self._orgs: dict[str, Onceward] = {DEFAULT_ORG: self}
         self._bind(DEFAULT_ORG)
 
@@ -162,6 +163,7 @@ class Onceward:
     def _close(self) -> None:
         self._renewer.flush()
         self._housekeeper.stop()
+        self._closed = True
         self._store.backend.close()
 
     def __enter__(self) -> Self:
@@ -177,8 +179,15 @@ class Onceward:
         await self.close.aio()
 
     def _after_store_call(self, seconds: float) -> None:
-        self._housekeeper.start()
+        # What is resent after `close` is no new use, and must not bring the chores back for good.
+        if not (self._closed and self._renewer.has_backlog):
+            self._closed = False
+            self._housekeeper.start()
         self._meter.store_call(seconds)
+
+    def _stay_closed(self) -> None:
+        if self._closed:
+            self._store.backend.close()
 
     def _store_counts(self) -> None:
         if self._meter.pending:

@@ -3,14 +3,14 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from unittest.mock import AsyncMock
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
 from onceward import RERUN, Onceward, OutcomeUnknown, StoreUnavailable, current
 from onceward._base.waiting import run_blocking
 from onceward._core.instance import internals
-from onceward._core.keys import engine
+from onceward._core.keys import engine, renewer
 from onceward._store.contract import Mode
 from tests.core.conformance.test_keys_faults import Wire, counting, down
 from tests.core.functions.children import Effects, crash, die
@@ -55,6 +55,23 @@ def test_a_claim_that_lands_after_its_first_withdrawal_is_withdrawn_again(keys_o
         call("k")
     assert landed.wait(30)
     assert call("k") == 1
+
+
+def test_a_withdrawal_that_outlasts_closing_leaves_nothing_open(keys_once, monkeypatch):
+    monkeypatch.setattr(renewer, "_WITHDRAWAL_PAUSES", (0.0,) * 5)
+    monkeypatch.setattr(renewer, "_IDLE_SECONDS", 0.01)
+    backend = internals(keys_once).store.backend
+    wire, call = Wire(backend), guard(keys_once, counting([]))
+    wire.before = down
+    with pytest.raises(StoreUnavailable):
+        call("k")
+    keys_once.close()
+    monkeypatch.setattr(backend, "close", close := Mock(wraps=backend.close))
+    wire.before = lambda: None
+    eventually(lambda: close.called)
+    assert keys_once._housekeeper._thread is None
+    assert call("k") == 1
+    assert keys_once._housekeeper._thread.is_alive()
 
 
 @pytest.mark.parametrize("on_crash", ["hold", "rerun"])

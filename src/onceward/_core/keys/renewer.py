@@ -9,6 +9,7 @@ import queue
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -43,8 +44,9 @@ class _Held(Struct, gc=False):
 
 
 class LeaseRenewer:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, on_idle: Callable[[], None]) -> None:
         self._store = store
+        self._on_idle = on_idle
         self._reset()
         around_fork(in_child=self._reset)
 
@@ -62,6 +64,10 @@ class LeaseRenewer:
         self._turn: object = None
         self._wakes_at = float("inf")
         self._failures = 0
+
+    @property
+    def has_backlog(self) -> bool:
+        return bool(self._owed) or any(self._withdrawals)
 
     def hold(self, claim: Claim, deadline_ms: int) -> None:
         now = time.monotonic()
@@ -121,6 +127,7 @@ class LeaseRenewer:
                 self._alarm.get(timeout=max(0.0, wakes_at - time.monotonic()))
             except queue.Empty:
                 self._retire_if_idle()
+        self._on_idle()
 
     def _goes_on(self, turn: object) -> bool:
         with self._lock:
@@ -129,7 +136,7 @@ class LeaseRenewer:
     def _retire_if_idle(self) -> None:
         with self._lock:
             self._wakes_at = float("inf")
-            if self._alarm.empty() and not (self._held or self._owed or any(self._withdrawals)):
+            if self._alarm.empty() and not (self._held or self.has_backlog):
                 self._turn = None
 
     def _tend(self) -> float:
