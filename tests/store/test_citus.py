@@ -5,6 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
+import psycopg
 import pytest
 
 from onceward import ConfigurationError, Onceward, StoreUnavailable
@@ -86,8 +87,9 @@ def test_no_id_is_taken_twice_at_any_stage_of_an_interrupted_move(citus, once, m
             with pytest.raises(KeyboardInterrupt):
                 backend.distribute(None, check_and_stop)
         assert backend.distribute(None, check_and_stop).moved == 0
-    assert accepted(once, sent) == 0
-    assert fed(once) == sorted(sent)
+    ids = sorted(sent)
+    assert not any(accepted(once, ids[at : at + 5000]) for at in range(0, len(ids), 5000))
+    assert fed(once) == ids
 
 
 def test_ids_are_distributed_and_rebalanced_under_racing_writers(citus, once):
@@ -107,6 +109,11 @@ def test_ids_are_distributed_and_rebalanced_under_racing_writers(citus, once):
         eventually(lambda: len(sent) > before + 100)
         action()
 
+    def move():
+        """Citus may cancel a move that meets writers in a deadlock. Its rebalancer tries again."""
+        with suppress(psycopg.errors.DeadlockDetected):
+            return citus.run(move_a_part)
+
     sent, finished = set(), threading.Event()
     source, target = (f"'127.0.0.1', {worker.port}" for worker in citus.workers)
     move_a_part = f"""
@@ -116,15 +123,16 @@ def test_ids_are_distributed_and_rebalanced_under_racing_writers(citus, once):
         writers = [pool.submit(write) for _ in range(2)]
         try:
             after_more_writes(citus.distribute)
-            after_more_writes(lambda: citus.run(move_a_part))
+            after_more_writes(lambda: eventually(move, 120))
             after_more_writes(finished.set)
         finally:
             finished.set()
     for writer in writers:
         writer.result()
     assert sorted(citus.distribute().parts_by_worker.values()) == [3, 5]
-    assert accepted(once, sent) == 0
-    assert fed(once) == sorted(sent)
+    ids = sorted(sent)
+    assert not any(accepted(once, ids[at : at + 5000]) for at in range(0, len(ids), 5000))
+    assert fed(once) == ids
 
 
 def test_expired_ids_are_swept_from_the_workers(citus, once):
