@@ -38,7 +38,7 @@ def test_an_application_that_runs_a_retry_again_gets_no_figure(replays):
     with Stage(seconds=1) as stage:
         result = rows.run(rows.Row("row", "requests", [contender]), stage, rounds=1)
 
-    assert result.errors["Onceward"].startswith("WrongAnswer")
+    assert result.errors["Onceward"].splitlines()[-1].startswith("WrongAnswer")
     assert "replay" in result.errors["Onceward"]
     assert result.median("Onceward") is None
     assert "FAILED" in next(report.lines(result))
