@@ -11,6 +11,7 @@ from onceward import Onceward, StoreUnavailable
 from onceward._base.waiting import run_blocking
 from onceward._core.keys.outcome import Outcome
 from onceward._store.redis import node, replicas
+from onceward._store.redis.pipeline import Pipeline
 from tests.support.counting import begin, ran, runs
 from tests.support.processes import eventually
 from tests.support.redis import Redis, RedisCluster
@@ -186,6 +187,21 @@ def test_a_replica_that_joins_while_a_claim_is_held_up_counts(primary, monkeypat
         runs(once, ["alone"])
         monkeypatch.setattr(redis.Connection, "send_packed_command", held_up)
         assert started(once, ["held up"]) == set()
+
+
+def test_a_claim_stays_refused_if_its_replica_is_no_longer_counted(primary, replica, monkeypatch):
+    def dismiss_then_judge(pipeline, replies):
+        monkeypatch.setattr(node, "count_replicas", lambda *_: replicas.Replicas())
+        return judge(pipeline, replies)
+
+    judge = Pipeline._confirmed
+    monkeypatch.setattr(replicas, "_FRESH_SECONDS", 0)
+    with Onceward(f"{primary.url}?socket_timeout=2") as once:
+        runs(once, ["linked"])
+        replica.process.signal(signal.SIGSTOP)
+        monkeypatch.setattr(Pipeline, "_confirmed", dismiss_then_judge)
+        assert started(once, ["unreplicated"]) == set()
+        replica.process.signal(signal.SIGCONT)
 
 
 @pytest.mark.parametrize("ending", ["never begun", "released"])

@@ -163,7 +163,7 @@ class Onceward:
     def _close(self) -> None:
         self._renewer.flush()
         self._housekeeper.stop()
-        self._closed = True
+        self._orgs[DEFAULT_ORG]._closed = True  # The store reports to that one.
         self._store.backend.close()
 
     def __enter__(self) -> Self:

@@ -65,7 +65,7 @@ def test_a_withdrawal_that_outlasts_closing_leaves_nothing_open(keys_once, monke
     wire.before = down
     with pytest.raises(StoreUnavailable):
         call("k")
-    keys_once.close()
+    keys_once.org("other").close()  # Every org shares what it closes.
     monkeypatch.setattr(backend, "close", close := Mock(wraps=backend.close))
     wire.before = lambda: None
     eventually(lambda: close.called)

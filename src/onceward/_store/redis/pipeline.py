@@ -91,7 +91,7 @@ class Pipeline:
         if not self._replicas.are_missing:
             reached = replies[-1] if self._replicas.needed else 0
             # A replica may have joined since they were counted, if this process was held up.
-            needed = self.node.replicas(self._connection).needed
+            needed = max(self._replicas.needed, self.node.replicas(self._connection).needed)
             if isinstance(reached, int) and reached >= needed:
                 return answers
 
